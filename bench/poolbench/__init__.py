@@ -1,0 +1,1 @@
+"""Suites, measuring, git and the command line. Only the worker imports torch."""

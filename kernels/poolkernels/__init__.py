@@ -1,0 +1,1 @@
+"""Pooling ops for torch, in CUDA C++ and vectorised CPU C++."""

@@ -1,0 +1,1 @@
+"""The run format, verdicts, the store and the REST API. Never imports torch."""
