@@ -1,0 +1,104 @@
+"""The comparison object. The terminal, the API and the pages all show this one thing."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from poolservice.run_format import Better
+
+# In the order in which a report lists them.
+Verdict = Literal["wrong", "failed", "regressed", "improved", "inconclusive", "added", "removed", "unchanged"]
+Evidence = Literal["paired", "history", "samples"]
+Outcome = Literal["broken", "regressed", "no_baseline", "undecided", "clean"]
+
+
+class Revision(BaseModel):
+    """One side of a comparison."""
+
+    sha: str | None = Field(description="null outside a git repository.")
+    branch: str | None = None
+    subject: str | None = None
+    time: datetime | None = None
+    dirty: bool = False
+    environment: str | None = None
+
+    @property
+    def label(self) -> str:
+        """The side's name in a sentence."""
+        if self.environment:
+            return self.environment
+        if self.sha is None:
+            return "the working tree"
+        return f"{self.sha[:7]} with local changes" if self.dirty else self.sha[:7]
+
+
+class MachineBaseline(BaseModel):
+    """What one machine's results were compared with. Machines are never compared with each other."""
+
+    name: str
+    device: str
+    base: Revision | None
+    commits_back: int | None = Field(
+        default=None, description="1 for the parent or the merge-base; more if that was not measured."
+    )
+    changed_versions: dict[str, tuple[str | None, str | None]] = {}
+
+
+class MemoryChange(BaseModel):
+    """Peak memory on both sides. It is reported, and decides no outcome."""
+
+    base_bytes: int
+    head_bytes: int
+    verdict: Literal["regressed", "improved", "unchanged"]
+
+
+class Case(BaseModel):
+    """One series on both sides."""
+
+    name: str
+    impl: str
+    params: dict[str, Any]
+    machine: str
+    device: str
+    verdict: Verdict
+    ratio: float | None = Field(default=None, description="Head over base.")
+    interval: tuple[float, float] | None = None
+    evidence: Evidence | None = None
+    threshold: float | None = Field(default=None, description="The least change that could be flagged.")
+    unit: str = "s"
+    better: Better = "lower"
+    base_value: float | None = None
+    head_value: float | None = None
+    processes: int = Field(default=0, description="Fresh processes behind the head's value.")
+    memory: MemoryChange | None = None
+    note: str | None = None
+    error: str | None = None
+    reproduce: str | None = None
+
+
+class Group(BaseModel):
+    """Flagged cases that share axis values."""
+
+    verdict: Verdict
+    count: int
+    axes: dict[str, str]
+    text: str = Field(description='Such as "all 12 are bfloat16 and channels_last".')
+
+
+class Comparison(BaseModel):
+    """Head against base, worst case first."""
+
+    project: str
+    base: Revision | None = Field(description="null when there is no baseline.")
+    head: Revision
+    outcome: Outcome = Field(
+        description="The first that applies. `broken`: a case is wrong or failed. `undecided`: none decided."
+    )
+    headline: str
+    summary: dict[Verdict, int] = Field(description="Counts over all cases. Zeros are left out.")
+    groups: list[Group] = []
+    notes: list[str] = Field(default=[], description="Sentences to show under the headline.")
+    machines: list[MachineBaseline] = []
+    cases: list[Case]
+    peers: list[Case] = Field(default=[], description="The control and other peers. They decide nothing.")

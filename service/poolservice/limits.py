@@ -1,0 +1,12 @@
+"""How much one run may hold. docs/api.md states the same numbers, and a test keeps the two equal."""
+
+BODY_BYTES = 64 * 2**20
+RESULTS_PER_RUN = 100_000
+PROCESSES_PER_RESULT = 1_000
+SAMPLES_PER_PROCESS = 10_000
+ANCESTORS_PER_RUN = 10_000
+PARENTS_PER_COMMIT = 100
+ENTRIES_PER_MAP = 64
+ITEMS_PER_PARAM = 32
+NAME_CHARS = 256
+TEXT_CHARS = 8_000

@@ -1,0 +1,263 @@
+"""The run document: what the runner prints, the API accepts and the store keeps."""
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+
+from poolservice import limits
+from poolservice.errors import InvalidInput
+
+CONTROL_IMPL = "torch"
+_SECONDS_PER_UNIT = {"ms": 1e-3, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ns": 1e-9}
+
+
+def _check_text(text: str) -> str:
+    # Postgres cannot hold NUL, and no database can hold half a surrogate pair.
+    if "\0" in text:
+        raise ValueError("text may not hold a NUL character")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("text is not valid Unicode") from None
+    return text
+
+
+def _shorten(text: Any) -> Any:
+    # A long traceback must not cost a run. Its end holds the cause, so keep both ends.
+    if isinstance(text, str) and len(text) > limits.TEXT_CHARS:
+        half = limits.TEXT_CHARS // 2 - 2
+        return f"{text[:half]}\n…\n{text[-half:]}"
+    return text
+
+
+def _check_param(value: Any, depth: int = 0) -> Any:
+    if isinstance(value, list | tuple):
+        if depth == 2 or len(value) > limits.ITEMS_PER_PARAM:
+            raise ValueError(f"a list may be 2 deep and hold {limits.ITEMS_PER_PARAM} items at most")
+        return [_check_param(item, depth + 1) for item in value]
+    if isinstance(value, str):
+        if len(value) > limits.NAME_CHARS:
+            raise ValueError(f"text may hold {limits.NAME_CHARS} characters at most")
+        return _check_text(value)
+    if value is None or (isinstance(value, int | float) and abs(value) < 1e300):
+        return value
+    raise ValueError("a parameter is text, a finite number, a boolean, null or a list of these")
+
+
+def _in_utc(time: datetime) -> datetime:
+    if not 1900 < time.year < 9999:
+        raise ValueError("the year must lie between 1900 and 9999")
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _by_process(samples: Any) -> Any:
+    is_flat = isinstance(samples, list) and samples and not isinstance(samples[0], list | tuple)
+    return [samples] if is_flat else samples
+
+
+def _check_magnitude(samples: list[float]) -> list[float]:
+    # The store keeps 32-bit floats, and a ratio of two samples must stay finite.
+    if min(samples) < 1e-24 or max(samples) > 1e24:
+        raise ValueError("samples must lie between 1e-24 and 1e24")
+    return samples
+
+
+Name = Annotated[
+    str, StringConstraints(min_length=1, max_length=limits.NAME_CHARS), AfterValidator(_check_text)
+]
+Text = Annotated[str, BeforeValidator(_shorten), AfterValidator(_check_text)]
+Sha = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{4,64}$", to_lower=True)]
+Time = Annotated[datetime, AfterValidator(_in_utc)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
+Rate = Annotated[float, Field(ge=1, le=1e24, allow_inf_nan=False)]
+ByteCount = Annotated[int, Field(ge=0, lt=2**63)]
+Process = Annotated[
+    list[Positive],
+    Field(min_length=1, max_length=limits.SAMPLES_PER_PROCESS, fail_fast=True),
+    AfterValidator(_check_magnitude),
+]
+Params = Annotated[
+    dict[Name, Annotated[Any, AfterValidator(lambda value: _check_param(value))]],
+    Field(max_length=limits.ENTRIES_PER_MAP),
+]
+Versions = Annotated[dict[Name, Text], Field(max_length=limits.ENTRIES_PER_MAP)]
+Clocks = Annotated[
+    dict[Name, Annotated[float, Field(allow_inf_nan=False)]], Field(max_length=limits.ENTRIES_PER_MAP)
+]
+Status = Literal["ok", "wrong", "failed"]
+Role = Literal["subject", "control", "peer"]
+Better = Literal["lower", "higher"]
+
+
+def param_text(value: Any) -> str:
+    """Return a parameter's value as people read it and type it."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(int(value) if value == int(value) else value)
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def case_key(name: str, params: Mapping[str, Any]) -> str:
+    """Return what all impls of a case share. The order of parameters, and 1 or "1", make no difference."""
+    return "\0".join([name, *(f"{axis}\0{param_text(params[axis])}" for axis in sorted(params))])
+
+
+class _Strict(BaseModel):
+    # A misspelt `dirty` that went unnoticed would become a baseline.
+    model_config = ConfigDict(extra="forbid")
+
+
+class Ancestor(_Strict):
+    """A node of the commit graph."""
+
+    sha: Sha
+    parents: list[Sha] = Field(default=[], max_length=limits.PARENTS_PER_COMMIT, fail_fast=True)
+    time: Time | None = None
+    subject: Text | None = None
+
+
+class Commit(Ancestor):
+    """The commit that was measured."""
+
+    branch: Name | None = None
+
+
+class Machine(_Strict):
+    """Name and device identify the machine. The rest describes it on the day."""
+
+    name: Name
+    device: Name = "cpu"
+    copy_bytes_per_s: Rate | None = Field(default=None, description="Bytes read plus written by a copy.")
+    clocks: Clocks = Field(default={}, description='Such as {"sm_mhz": 1980}.')
+
+
+class Result(_Strict):
+    """One impl on one case."""
+
+    name: Name
+    impl: Name = "default"
+    params: Params = {}
+    unit: Name = Field(default="s", description="`ms`, `us` and `ns` are converted to `s`.")
+    better: Better = "lower"
+    samples: Annotated[
+        list[Process],
+        Field(max_length=limits.PROCESSES_PER_RESULT, fail_fast=True),
+        BeforeValidator(_by_process),
+    ] = Field(default=[], description="One list for each fresh process. A flat list is one process.")
+    status: Status = "ok"
+    error: Text | None = None
+    reproduce: Text | None = Field(default=None, description="A command that runs just this case.")
+    role: Role | None = Field(
+        default=None,
+        description="Only subjects decide a summary. By default `torch` is the control, unless it is alone.",
+    )
+    bytes_moved: ByteCount | None = Field(default=None, description="The least one call reads and writes.")
+    copy_bytes_per_s: Rate | None = Field(default=None, description="Overrides the machine's, for this case.")
+    peak_memory_bytes: ByteCount | None = None
+    clocks: Clocks = {}
+
+    @model_validator(mode="after")
+    def _normalise(self) -> Self:
+        if self.status == "ok" and not self.samples:
+            raise ValueError('samples are needed unless the status is "wrong" or "failed"')
+        if scale := _SECONDS_PER_UNIT.get(self.unit):
+            self.samples = [[sample * scale for sample in process] for process in self.samples]
+            self.unit = "s"
+        return self
+
+
+def _settle_results(results: list[Result]) -> list[Result]:
+    torch_is_alone = all(result.impl == CONTROL_IMPL for result in results)
+    seen: dict[tuple[str, str], int] = {}
+    for index, result in enumerate(results):
+        first = seen.setdefault((result.impl, case_key(result.name, result.params)), index)
+        if first != index:
+            raise ValueError(f"items {first} and {index} have the same name, impl and params")
+        if result.role is None:
+            result.role = "control" if result.impl == CONTROL_IMPL and not torch_is_alone else "subject"
+        if result.role == "subject" and result.status != "ok":
+            result.samples = []  # A wrong case has no time.
+    return results
+
+
+Results = Annotated[
+    list[Result], Field(max_length=limits.RESULTS_PER_RUN, fail_fast=True), AfterValidator(_settle_results)
+]
+
+
+class Side(_Strict):
+    """One tree in one environment, and what was measured there."""
+
+    commit: Commit | None = Field(description="null outside a git repository.")
+    results: Results
+    dirty: bool = Field(default=False, description="The tree differed from its commit.")
+    environment: Name | None = Field(
+        default=None, description="Set only when two environments are compared: this side's label."
+    )
+    versions: Versions = Field(default={}, description="Libraries and drivers. No part of a series.")
+
+
+class Run(Side):
+    """Everything one invocation measured on one machine."""
+
+    format: Literal[1] = 1
+    id: Name = Field(description="Any unique text. Sending the same run again changes nothing.")
+    project: Name
+    machine: Machine
+    default_branch: Name | None = None
+    ancestors: list[Ancestor] = Field(default=[], max_length=limits.ANCESTORS_PER_RUN, fail_fast=True)
+    group: Name | None = Field(default=None, description="Shared by the shards of one job.")
+    base: Side | None = Field(
+        default=None,
+        description="The other side of a paired run. Process i of a case on both sides is one pair.",
+    )
+
+    @model_validator(mode="after")
+    def _check_results(self) -> Self:
+        if not self.results:
+            raise ValueError("results is empty: a run needs at least one")
+        if self.base is None:
+            return self
+        pairs = {(r.impl, case_key(r.name, r.params)): len(r.samples) for r in self.base.results}
+        for index, result in enumerate(self.results):
+            other = pairs.get((result.impl, case_key(result.name, result.params)))
+            if other and result.samples and other != len(result.samples):
+                raise ValueError(
+                    f"results[{index}] has {len(result.samples)} processes and its base has {other}: "
+                    "a paired run needs the same number on both sides"
+                )
+        return self
+
+    @property
+    def counts(self) -> bool:
+        """Whether this run may feed a commit's verdict. Any other is kept only for viewing."""
+        sides = [self, self.base] if self.base else [self]
+        return all(side.commit and not side.dirty and not side.environment for side in sides)
+
+    def to_json(self) -> str:
+        """Return the document that `parse_run` reads, without empty optional fields."""
+        document = self.model_dump(mode="json", exclude_none=True)
+        for side in filter(None, (document, document.get("base"))):
+            side.setdefault("commit", None)
+        return json.dumps(document)
+
+
+def parse_run(document: bytes | str) -> Run:
+    """Read a run, or raise `InvalidInput` with the place and the cause."""
+    try:
+        return Run.model_validate_json(document)
+    except ValidationError as error:
+        raise InvalidInput.from_pydantic(error.errors(include_input=False)) from None
