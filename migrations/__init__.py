@@ -1,0 +1,1 @@
+"""Alembic revisions. The store applies them when it opens a database."""

@@ -40,8 +40,9 @@ class MachineBaseline(BaseModel):
     device: str
     base: Revision | None
     commits_back: int | None = Field(
-        default=None, description="1 for the parent or the merge-base; more if that was not measured."
+        default=None, description="Counted from the merge-base if that is known, and else from the head."
     )
+    merge_base: str | None = None
     changed_versions: dict[str, tuple[str | None, str | None]] = {}
 
 

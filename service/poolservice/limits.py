@@ -1,7 +1,7 @@
 """How much one run may hold. docs/api.md states the same numbers, and a test keeps the two equal."""
 
-BODY_BYTES = 64 * 2**20
-RESULTS_PER_RUN = 100_000
+BODY_BYTES = 32 * 2**20
+RESULTS_PER_RUN = 50_000
 PROCESSES_PER_RESULT = 1_000
 SAMPLES_PER_PROCESS = 10_000
 ANCESTORS_PER_RUN = 10_000

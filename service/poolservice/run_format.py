@@ -42,11 +42,11 @@ def _shorten(text: Any) -> Any:
     return text
 
 
-def _check_param(value: Any, depth: int = 0) -> Any:
+def _check_param(value: Any, *, depth: int = 0) -> Any:
     if isinstance(value, list | tuple):
         if depth == 2 or len(value) > limits.ITEMS_PER_PARAM:
             raise ValueError(f"a list may be 2 deep and hold {limits.ITEMS_PER_PARAM} items at most")
-        return [_check_param(item, depth + 1) for item in value]
+        return [_check_param(item, depth=depth + 1) for item in value]
     if isinstance(value, str):
         if len(value) > limits.NAME_CHARS:
             raise ValueError(f"text may hold {limits.NAME_CHARS} characters at most")
@@ -89,7 +89,7 @@ Process = Annotated[
     AfterValidator(_check_magnitude),
 ]
 Params = Annotated[
-    dict[Name, Annotated[Any, AfterValidator(lambda value: _check_param(value))]],
+    dict[Name, Annotated[Any, AfterValidator(_check_param)]],
     Field(max_length=limits.ENTRIES_PER_MAP),
 ]
 Versions = Annotated[dict[Name, Text], Field(max_length=limits.ENTRIES_PER_MAP)]
@@ -133,6 +133,9 @@ class Commit(Ancestor):
     """The commit that was measured."""
 
     branch: Name | None = None
+    merge_base: Sha | None = Field(
+        default=None, description="With the default branch. Without it, it is inferred from the runs stored."
+    )
 
 
 class Machine(_Strict):

@@ -1,0 +1,124 @@
+"""Connections, transactions and migrations. All that differs between SQLite and Postgres is here."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from filelock import FileLock
+
+from poolservice.errors import InvalidInput, Unavailable
+from poolservice.store import schema
+
+MIGRATIONS = Path(__file__).parent.parent / "migrations"
+_SQLITE_WAIT_S = 60
+_PARAMETERS_PER_QUERY = 900  # Under the limit of every SQLite and Postgres.
+
+Item = TypeVar("Item")
+
+
+def chunks(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """Split the values of an IN list into parts that any database takes."""
+    return (items[at : at + _PARAMETERS_PER_QUERY] for at in range(0, len(items), _PARAMETERS_PER_QUERY))
+
+
+class Database:
+    """A migrated database that many threads and processes may use at once."""
+
+    def __init__(self, url: str) -> None:
+        self._engine = _create_engine(url)
+        self._is_sqlite = self._engine.dialect.name == "sqlite"
+        try:
+            self._migrate()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def reading(self) -> AbstractContextManager[sa.Connection]:
+        """Return a transaction that sees one state throughout."""
+        return self._transaction("BEGIN", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+
+    def writing(self, lock: str) -> AbstractContextManager[sa.Connection]:
+        """Return a transaction that takes turns with other writers that name the same lock."""
+        return self._transaction(
+            "BEGIN IMMEDIATE", f"SELECT pg_advisory_xact_lock({zlib.crc32(lock.encode())})"
+        )
+
+    @contextmanager
+    def _transaction(self, sqlite_start: str, postgres_start: str) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql(sqlite_start if self._is_sqlite else postgres_start)
+                yield connection
+        except sa.exc.DBAPIError as error:
+            # SQLite reports a damaged or foreign file as a bare DatabaseError.
+            if isinstance(error, sa.exc.OperationalError) or type(error) is sa.exc.DatabaseError:
+                raise Unavailable("database", str(error.orig).strip()) from error
+            raise
+        except sa.exc.TimeoutError as error:
+            raise Unavailable("database", "every connection is busy; try again") from error
+
+    def _migrate(self) -> None:
+        with self.reading() as connection:
+            if _revision(connection) == schema.REVISION:
+                return
+
+        from alembic import command, config, util
+
+        with self.writing("migrations") as connection:
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+            try:
+                command.upgrade(settings, "head")
+            except util.CommandError as error:
+                cause = f"its schema ({_revision(connection)}) is unknown to this version; upgrade poolbench"
+                raise Unavailable("database", cause) from error
+
+
+def _revision(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+
+
+def _create_engine(text: str) -> sa.Engine:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise InvalidInput("database URL", "expected sqlite:///FILE or postgresql://USER@HOST/NAME") from None
+    try:
+        if url.get_backend_name() == "sqlite":
+            return _sqlite_engine(url)
+        if url.get_backend_name() in ("postgres", "postgresql"):
+            return sa.create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+    except ImportError as error:
+        raise Unavailable("database", f"{error}; install psycopg[binary] to use Postgres") from error
+    except OSError as error:
+        raise Unavailable("database", str(error)) from error
+    raise InvalidInput("database URL", f"{url.get_backend_name()} is not supported; use sqlite or postgresql")
+
+
+def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    if not url.database or url.database == ":memory:":
+        raise InvalidInput("database URL", "SQLite needs a file, as in sqlite:///results.db")
+    path = Path(url.database)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Python's driver would begin transactions late, and not at all for DDL. `_transaction` does it.
+    engine = sa.create_engine(url, connect_args={"timeout": _SQLITE_WAIT_S, "isolation_level": None})
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _record: Any) -> None:
+        connection.execute("PRAGMA foreign_keys=ON")
+        connection.execute("PRAGMA synchronous=FULL")
+        if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+            # SQLite does not wait when two connections switch at once: one of them just fails.
+            with FileLock(f"{path}.lock"):
+                connection.execute("PRAGMA journal_mode=WAL")
+
+    return engine

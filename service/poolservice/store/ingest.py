@@ -1,0 +1,191 @@
+"""Write one run, whole or not at all."""
+
+import json
+import time
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any
+
+import sqlalchemy as sa
+
+from poolservice.errors import Conflict
+from poolservice.run_format import Ancestor, Result, Run, Side, case_key
+from poolservice.store import schema
+from poolservice.store.database import Database, chunks
+from poolservice.store.packing import pack_medians, pack_samples
+
+
+def digest_of(text: str) -> bytes:
+    return blake2b(text.encode(), digest_size=16).digest()
+
+
+class _PackedSide:
+    """A side's rows, made before the write lock is taken."""
+
+    def __init__(self, side: Side) -> None:
+        self.side = side
+        self.case_keys = [case_key(result.name, result.params) for result in side.results]
+        self.digests = [
+            digest_of(f"{result.impl}\0{result.unit}\0{result.better}\0{key}")
+            for result, key in zip(side.results, self.case_keys, strict=True)
+        ]
+        self.rows = [_result_row(result) for result in side.results]
+
+
+def add_run(database: Database, run: Run) -> bool:
+    """Store a run. Return False if it was there already."""
+    sides = {"head" if run.base else "single": _PackedSide(run)}
+    if run.base:
+        sides["base"] = _PackedSide(run.base)
+    digest = _content_digest(run, list(sides.values()))
+
+    with database.writing(f"project {run.project}") as connection:
+        project_id = _find_or_add(connection, schema.projects, name=run.project)
+        stored = connection.scalar(
+            sa.select(schema.runs.c.digest).filter_by(project_id=project_id, name=run.id).limit(1)
+        )
+        if stored == digest:
+            return False
+        if stored is not None:
+            raise Conflict("id", f"run {run.id!r} is stored with other content; give this run a new id")
+
+        if run.default_branch:
+            update = sa.update(schema.projects).filter_by(id=project_id)
+            connection.execute(update.values(default_branch=run.default_branch))
+        measured = [packed.side.commit for packed in sides.values() if packed.side.commit]
+        _add_commits(connection, project_id, [*measured, *run.ancestors])
+        machine_id = _find_or_add(
+            connection,
+            schema.machines,
+            project_id=project_id,
+            name=run.machine.name,
+            device=run.machine.device,
+        )
+        shared = {
+            "project_id": project_id,
+            "machine_id": machine_id,
+            "name": run.id,
+            "digest": digest,
+            "counts": run.counts,
+            "shard_group": run.group,
+            "received": time.time(),
+            "copy_bytes_per_s": run.machine.copy_bytes_per_s,
+            "clocks": run.machine.clocks,
+        }
+        for name, packed in sides.items():
+            run_id = _add(connection, schema.runs, side=name, **shared, **_side_columns(packed.side))
+            _add_results(connection, run_id, _series_ids(connection, machine_id, packed), packed)
+    return True
+
+
+def _result_row(result: Result) -> dict[str, Any]:
+    return {
+        "samples": pack_samples(result.samples),
+        "status": result.status,
+        "role": result.role,
+        "bytes_moved": result.bytes_moved,
+        "copy_bytes_per_s": result.copy_bytes_per_s,
+        "peak_memory_bytes": result.peak_memory_bytes,
+        "error": result.error,
+        "reproduce": result.reproduce,
+        "clocks": dict(sorted(result.clocks.items())) if result.clocks else None,
+    }
+
+
+def _side_columns(side: Side) -> dict[str, Any]:
+    commit = side.commit.model_dump(include={"sha", "branch", "merge_base"}) if side.commit else {}
+    return (
+        commit
+        | side.model_dump(include={"dirty", "environment", "versions"})
+        | {"result_count": len(side.results)}
+    )
+
+
+def _content_digest(run: Run, sides: Sequence[_PackedSide]) -> bytes:
+    """Hash what a run says, whatever the order of its keys and results."""
+    outline = run.model_dump(
+        mode="json", exclude={"results": True, "base": {"results"}}, exclude_defaults=True
+    )
+    content = blake2b(json.dumps(outline, sort_keys=True).encode(), digest_size=16)
+    for packed in sides:
+        for digest, row in sorted(zip(packed.digests, packed.rows, strict=True), key=lambda pair: pair[0]):
+            samples, *details = row.values()
+            content.update(digest + samples + repr(details).encode())
+    return content.digest()
+
+
+def _add(connection: sa.Connection, table: sa.Table, **values: Any) -> int:
+    return int(connection.execute(sa.insert(table).returning(table.c.id), values).scalar_one())
+
+
+def _find_or_add(connection: sa.Connection, table: sa.Table, **values: Any) -> int:
+    found = connection.scalar(sa.select(table.c.id).filter_by(**values))
+    return _add(connection, table, **values) if found is None else int(found)
+
+
+def _add_commits(connection: sa.Connection, project_id: int, commits: Sequence[Ancestor]) -> None:
+    """Add new commits, and fill in what was unknown: a shallow clone hides its last commit's parents."""
+    table = schema.commits
+    stored = {
+        row.sha: row._asdict()
+        for shas in chunks([commit.sha for commit in commits])
+        for row in connection.execute(
+            sa.select(table).where(table.c.project_id == project_id, table.c.sha.in_(shas))
+        )
+    }
+    merged = dict(stored)
+    for commit in commits:
+        told = {
+            "project_id": project_id,
+            "sha": commit.sha,
+            "parents": " ".join(commit.parents),
+            "time": commit.time.timestamp() if commit.time else None,
+            "subject": commit.subject,
+        }
+        known = merged.get(commit.sha, told)
+        merged[commit.sha] = {column: known[column] or value for column, value in told.items()}
+    if new := [row for sha, row in merged.items() if sha not in stored]:
+        connection.execute(sa.insert(table), new)
+    for sha, row in stored.items():
+        if merged[sha] != row:
+            connection.execute(sa.update(table).filter_by(project_id=project_id, sha=sha), merged[sha])
+
+
+def _series_ids(connection: sa.Connection, machine_id: int, packed: _PackedSide) -> list[int]:
+    table = schema.series
+    query = sa.select(table.c.digest, table.c.id).where(
+        table.c.machine_id == machine_id, table.c.digest.in_(sa.bindparam("digests"))
+    )
+
+    def look_up(digests: Sequence[bytes]) -> dict[bytes, int]:
+        parts = (connection.execute(query, {"digests": part}).all() for part in chunks(digests))
+        return {row[0]: row[1] for part in parts for row in part}
+
+    ids = look_up(packed.digests)
+    new = {
+        digest: {
+            "machine_id": machine_id,
+            "digest": digest,
+            "case_digest": digest_of(key),
+            "name": result.name,
+            "impl": result.impl,
+            "params": result.params,
+            "unit": result.unit,
+            "better": result.better,
+        }
+        for digest, key, result in zip(packed.digests, packed.case_keys, packed.side.results, strict=True)
+        if digest not in ids
+    }
+    if new:
+        connection.execute(sa.insert(table), list(new.values()))
+        ids |= look_up(list(new))
+    return [ids[digest] for digest in packed.digests]
+
+
+def _add_results(connection: sa.Connection, run_id: int, series_ids: list[int], packed: _PackedSide) -> None:
+    for series_id, row in zip(series_ids, packed.rows, strict=True):
+        row.update(run_id=run_id, series_id=series_id)
+    if packed.rows:
+        connection.execute(sa.insert(schema.results), packed.rows)
+    medians = pack_medians(zip(series_ids, packed.side.results, strict=True))
+    connection.execute(sa.insert(schema.run_medians), {"run_id": run_id, "medians": medians})
