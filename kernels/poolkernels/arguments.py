@@ -1,0 +1,56 @@
+"""Turn the ways that torch lets users spell sizes into flat lists. Their values are checked in C++."""
+
+import operator
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Size = int | Sequence[int]
+OutputSize = int | Sequence[int | None]
+
+
+def window(
+    dims: int, kernel_size: Size, stride: Size | None, padding: Size, dilation: Size, ceil_mode: bool
+) -> list[int]:
+    """Return the kernel sizes, strides, paddings and dilations of all axes, then ceil_mode."""
+    if stride is None or (isinstance(stride, (tuple, list)) and not stride):
+        stride = kernel_size
+    return [
+        *_per_axis("kernel_size", kernel_size, dims),
+        *_per_axis("stride", stride, dims),
+        *_per_axis("padding", padding, dims),
+        *_per_axis("dilation", dilation, dims),
+        1 if ceil_mode else 0,
+    ]
+
+
+def output_sizes(input: Tensor, output_size: OutputSize, dims: int) -> list[int]:
+    if not isinstance(output_size, (tuple, list)):
+        return [_integer("output_size", output_size)] * dims
+    if dims > 1 and input.dim() <= len(output_size):
+        raise ValueError(f"output_size {output_size} needs an input of more than {input.dim()} dimensions")
+    if len(output_size) != dims:
+        raise RuntimeError(f"output_size must be one int or {dims} of them, got {output_size}")
+    return [
+        input.size(axis - dims) if size is None and dims > 1 else _integer("output_size", size)
+        for axis, size in enumerate(output_size)
+    ]
+
+
+def _per_axis(name: str, size: Size, dims: int) -> list[int]:
+    if type(size) is int:
+        return [size] * dims
+    if not isinstance(size, (tuple, list)):
+        return [_integer(name, size)] * dims
+    if len(size) not in (1, dims):
+        raise RuntimeError(f"{name} must be one int or {dims} of them, got {size}")
+    return [_integer(name, each) for each in size] * (dims // len(size))
+
+
+def _integer(name: str, value: object) -> int:
+    if isinstance(value, (int, torch.SymInt)):
+        return value  # type: ignore[return-value]  # a SymInt stays symbolic
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must hold ints, not {type(value).__name__}")
+    return operator.index(value)

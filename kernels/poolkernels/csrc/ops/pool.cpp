@@ -1,0 +1,108 @@
+// The pooling ops: check, allocate, and run the backend unless the tensors are meta or empty.
+#include "ops/backend.h"
+#include "ops/pool_shape.h"
+
+namespace pool {
+namespace {
+
+PoolShape forward_shape(Reduction reduction, const Tensor& input, Ints window, Sizes output_size) {
+  return {reduction, input.sym_sizes(), window, output_size, is_channels_last(input, spatial_dims(window, output_size))};
+}
+
+PoolShape backward_shape(Reduction reduction, const Tensor& gradient, Ints window, Sizes output_size,
+                         Sizes input_size, bool channels_last) {
+  c10::SymDimVector input(gradient.sym_sizes().slice(0, std::max<int64_t>(gradient.dim() - input_size.size(), 0)));
+  input.append(input_size.begin(), input_size.end());
+  PoolShape shape(reduction, input, window, output_size, channels_last);
+  TORCH_CHECK(gradient.sym_sizes() == shape.output(), shape.name(), ": the gradient has shape ", gradient.sym_sizes(),
+              ", not ", shape.output());
+  for (const auto& size : output_size) {
+    TORCH_SYM_CHECK(size.sym_gt(0), shape.name(), ": an output_size of 0 has no gradient");
+  }
+  return shape;
+}
+
+ElementType checked_type(Pass pass, const PoolShape& shape, at::ScalarType dtype) {
+  const auto type = element_type(dtype);
+  const bool takes_integer = pass == Pass::MaxForward ? dtype != at::kBool : pass == Pass::AvgForward && dtype == at::kLong;
+  TORCH_CHECK_NOT_IMPLEMENTED(type && (type->floating || (takes_integer && !shape.adaptive())), shape.name(),
+                              " is not implemented for ", dtype);
+  return *type;
+}
+
+void check_positions(const PoolShape& shape, const Tensor& source, const Tensor& positions) {
+  const auto dtype = positions.scalar_type();
+  TORCH_CHECK(positions.sym_sizes() == shape.output() && positions.device() == source.device() &&
+                  (dtype == at::kLong || (dtype == at::kByte && shape.taps_fit_a_byte())),
+              shape.name(), ": the positions do not belong to this pooling");
+}
+
+Divisor checked_divisor(const PoolShape& shape, bool include_padding, std::optional<int64_t> divisor) {
+  TORCH_CHECK(divisor != 0, shape.name(), ": divisor_override must not be 0");
+  return {divisor.value_or(0), include_padding};
+}
+
+// MaxForward fills `positions`, which must come from `shape.allocate`; the other passes read them.
+Tensor run(Pass pass, const PoolShape& shape, const Tensor& source, const Tensor& positions, Divisor divisor = {}) {
+  const ElementType type = checked_type(pass, shape, source.scalar_type());
+  const bool is_backward = pass == Pass::MaxBackward || pass == Pass::AvgBackward;
+  Tensor result = shape.allocate(is_backward ? shape.input() : shape.output(), source.options());
+  if (source.is_meta() || result.numel() == 0) return result;
+
+  const Tensor dense_source = shape.dense(source);
+  PoolCall call{pass, type, shape.geometry(), divisor, Positions::None, dense_source.const_data_ptr(),
+                result.mutable_data_ptr(), nullptr};
+  const Tensor dense_positions = positions.defined() ? shape.dense(positions) : positions;
+  if (positions.defined()) {
+    call.kind = positions.scalar_type() == at::kByte ? Positions::Taps : Positions::Indices;
+    call.positions = const_cast<void*>(dense_positions.const_data_ptr());
+  }
+  run_on(source.device(), call);
+  return result;
+}
+
+}  // namespace
+
+bool is_channels_last(const Tensor& input, int dims) {
+  if (input.dim() != dims + 2) return false;
+  if (dims == 1) return input.sym_stride(1) < input.sym_stride(2) && is_channels_last(input.unsqueeze(2), 2);
+  return input.suggest_memory_format() != at::MemoryFormat::Contiguous;
+}
+
+Tensor max_pool(const Tensor& input, Ints window, Sizes output_size) {
+  return run(Pass::MaxForward, forward_shape(Reduction::Max, input, window, output_size), input, {});
+}
+
+std::tuple<Tensor, Tensor> max_pool_with_positions(const Tensor& input, Ints window, Sizes output_size, bool indices) {
+  const PoolShape shape = forward_shape(Reduction::Max, input, window, output_size);
+  const auto dtype = !indices && shape.taps_fit_a_byte() ? at::kByte : at::kLong;
+  const Tensor positions = shape.allocate(shape.output(), input.options().dtype(dtype));
+  return {run(Pass::MaxForward, shape, input, positions), positions};
+}
+
+Tensor max_pool_backward(const Tensor& gradient, const Tensor& positions, Ints window, Sizes output_size,
+                         Sizes input_size, bool channels_last) {
+  const PoolShape shape = backward_shape(Reduction::Max, gradient, window, output_size, input_size, channels_last);
+  check_positions(shape, gradient, positions);
+  return run(Pass::MaxBackward, shape, gradient, positions);
+}
+
+Tensor max_pool_gather(const Tensor& input, const Tensor& positions, Ints window, Sizes output_size) {
+  const PoolShape shape = forward_shape(Reduction::Max, input, window, output_size);
+  check_positions(shape, input, positions);
+  return run(Pass::MaxGather, shape, input, positions);
+}
+
+Tensor avg_pool(const Tensor& input, Ints window, Sizes output_size, bool include_padding,
+                std::optional<int64_t> divisor) {
+  const PoolShape shape = forward_shape(Reduction::Average, input, window, output_size);
+  return run(Pass::AvgForward, shape, input, {}, checked_divisor(shape, include_padding, divisor));
+}
+
+Tensor avg_pool_backward(const Tensor& gradient, Ints window, Sizes output_size, bool include_padding,
+                         std::optional<int64_t> divisor, Sizes input_size, bool channels_last) {
+  const PoolShape shape = backward_shape(Reduction::Average, gradient, window, output_size, input_size, channels_last);
+  return run(Pass::AvgBackward, shape, gradient, {}, checked_divisor(shape, include_padding, divisor));
+}
+
+}  // namespace pool

@@ -1,0 +1,85 @@
+"""What can be built: the torch ops, a CPU library per family and type, the CUDA launcher and its kernels."""
+
+from pathlib import Path
+
+import torch
+
+from poolkernels.build import Target
+from poolkernels.toolchain import cuda_compiler, host_compiler
+
+_SHARED_OBJECT = ("-std=c++20", "-fPIC", "-fvisibility=hidden")
+_CPU_FLAGS = ("-O3", "-march=native", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math")
+CUDA_LAUNCH_SOURCES = ("cuda/launch_pool.cpp", "cuda/launch_extremum.cpp")
+
+
+def including(*sources: str) -> str:
+    return "".join(f'#include "{source}"\n' for source in sources)
+
+
+def torch_ops() -> Target:
+    compiler = host_compiler()
+    torch_folder = Path(torch.__file__).parent
+    # Without -fopenmp, at::parallel_for quietly runs on one thread.
+    flags = (*_SHARED_OBJECT, "-O2", "-fopenmp", f"-isystem{torch_folder / 'include'}")
+    return Target(
+        label=f"the ops for torch {torch.__version__}",
+        # Parsing torch's headers dominates, so the sources are joined into one unit per core of a small host.
+        units={
+            "ops.cpp": including("ops/backend.cpp", "ops/pool.cpp", "ops/extremum.cpp", "ops/schemas.cpp"),
+            "autograd.cpp": including("ops/pool_autograd.cpp", "ops/extremum_autograd.cpp"),
+        },
+        compile=(*compiler.command, *flags, "-c"),
+        link=(*compiler.command, "-shared", "-fopenmp"),
+        libraries=(f"-L{torch_folder / 'lib'}", "-lc10", "-ltorch_cpu", "-ldl"),
+        identity=f"{compiler.identity} {torch.__version__} {torch.version.git_version}",
+    )
+
+
+def cpu_library(family: str, element: str) -> Target:
+    compiler = host_compiler()
+    return Target(
+        label=f"the CPU {family} kernels for {element}",
+        units={"kernels.cpp": including(f"cpu/{family}.cpp")},
+        compile=(*compiler.command, *_SHARED_OBJECT, *_CPU_FLAGS, f"-DPOOL_ELEMENT={element}", "-shared"),
+        link=None,
+        identity=compiler.identity,
+    )
+
+
+def cuda_launcher() -> Target:
+    nvcc = cuda_compiler()
+    return Target(
+        label="the CUDA launcher",
+        units={"launcher.cpp": including("cuda/runtime.cpp", *CUDA_LAUNCH_SOURCES)},
+        compile=(*nvcc.command, "-std=c++20", "-O2", "-Xcompiler=-fPIC,-fvisibility=hidden", "-shared"),
+        link=None,
+        identity=nvcc.identity + host_compiler().identity,
+    )
+
+
+def cuda_kernel(source: str, kernel: str, architecture: str) -> Target:
+    nvcc = cuda_compiler()
+    return Target(
+        label=f"the CUDA kernel {kernel} for {architecture}",
+        units={"kernel.cu": kernel_unit(source, kernel)},
+        compile=(*nvcc.command, "-std=c++20", f"-arch={architecture}", "-cubin"),
+        link=None,
+        identity=nvcc.identity,
+        suffix=".cubin",
+    )
+
+
+def kernel_unit(source: str, kernel: str) -> str:
+    return f"{including(source)}using namespace pool;\nPOOL_KERNEL({kernel})\n"
+
+
+def requested(target: str, variant: str) -> Target:
+    """Return what the C++ side asks for through `Host::build`."""
+    match target.split():
+        case ["cpu", family]:
+            return cpu_library(family, variant)
+        case ["cuda", _]:
+            return cuda_launcher()
+        case ["kernel", source, architecture]:
+            return cuda_kernel(source, variant, architecture)
+    raise ValueError(f"unknown build target {target!r}")
