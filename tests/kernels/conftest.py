@@ -8,5 +8,6 @@ def device(request: pytest.FixtureRequest) -> str:
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    is_emulated = item.config.pluginmanager.hasplugin("emulated_cuda")
+    if item.get_closest_marker("gpu") and not (is_emulated or torch.cuda.is_available()):
         pytest.skip("needs a CUDA device")

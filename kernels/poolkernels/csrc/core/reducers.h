@@ -28,7 +28,8 @@ POOL_INLINE V minimum(V best, V later) {
 // It selects, because a mask times an infinite gradient would give the loser NaN.
 template <class V>
 POOL_INLINE V gradient_share(V gradient, V own, V other) {
-  return own < other ? V{} : own == other ? gradient / 2 : gradient;
+  const V half = gradient / 2, unless_lost = own == other ? half : gradient;
+  return own < other ? V{} : unless_lost;
 }
 
 // A maximum and where it was. Positions grow in scan order.

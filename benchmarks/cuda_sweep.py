@@ -1,0 +1,198 @@
+"""Time each CUDA kernel under other launch parameters, beside the launch code's own choice.
+
+    python benchmarks/cuda_sweep.py [-k TEXT] [--random N] [--json FILE]
+
+Prints each choice's share of the copy bandwidth, and the best alternative. Every alternative must also
+give the chosen kernel's result. Tensors are several times the L2 cache, so launches run back to back.
+"""
+
+import argparse
+import contextlib
+import io
+import itertools
+import json
+import math
+import os
+import random
+import statistics
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+from poolkernels import native, targets
+from poolkernels.arguments import window
+from poolkernels.build import BuildError, Target, build
+from poolkernels.cuda_tuning import overridden
+
+BYTES = 256 << 20
+# Channels and spatial sizes; then kernel size, stride, padding and dilation, or an output size.
+POOLINGS = [
+    ("max", (64, 112, 112), (3, 2, 1, 1)),
+    ("max", (128, 112, 112), (2, 2, 0, 1)),
+    ("max", (256, 20, 20), (5, 1, 2, 1)),
+    ("max", (192, 28, 28), (3, 1, 1, 1)),
+    ("max", (64, 147, 147), (3, 2, 0, 1)),
+    ("max", (64, 512, 512), (4, 1, 1, 1)),
+    ("max", (192, 65536), (8, 1, 4, 3)),
+    ("max", (128, 16000), (4, 4, 0, 1)),
+    ("max", (64, 16, 56, 56), (2, 2, 0, 1)),
+    ("max", (32, 64, 64, 128), (3, 2, 1, 3)),
+    ("avg", (128, 56, 56), (2, 2, 0, 1)),
+    ("avg", (192, 35, 35), (3, 1, 1, 1)),
+    ("avg", (128, 65536), (8, 1, 4, 1)),
+    ("avg", (16, 1024, 1024), (11, 11, 0, 1)),
+    ("avg", (32, 32, 64, 128), (3, 2, 1, 1)),
+    ("avg", (2048, 7, 7), 1),
+    ("avg", (96, 56, 56), 1),
+    ("max", (512, 14, 14), 1),
+    ("avg", (512, 60, 60), 3),
+    ("avg", (256, 13, 13), 6),
+    ("max", (256, 50, 38), 7),
+]
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    call: Callable[[], tuple[torch.Tensor, ...]]
+    bytes_moved: int
+
+
+def random_poolings(count: int, seed: int) -> Iterator[tuple]:
+    draw = random.Random(seed)
+    for _ in range(count):
+        dims = draw.choice([1, 2, 2, 2, 3])
+        kernel = draw.randint(2, (12, 7, 3)[dims - 1])
+        sizes = [draw.randint(*[(200, 9000), (16, 200), (12, 48)][dims - 1]) for _ in range(dims)]
+        family = draw.choice(["max", "avg"])
+        dilation = draw.choice([1, 1, 1, 2]) if family == "max" else 1
+        arguments = (kernel, draw.randint(1, kernel), draw.randint(0, kernel // 2), dilation)
+        yield family, (8 * draw.randint(2, 24), *sizes), arguments
+
+
+def pooling_jobs(family: str, shape: tuple, arguments: tuple | int, dtype: torch.dtype, last: bool) -> list[Job]:
+    dims = len(shape) - 1
+    input = torch.randn(max(BYTES // dtype.itemsize // math.prod(shape), 1), *shape, dtype=dtype, device="cuda")
+    if last:
+        input = input.movedim(1, -1).contiguous().movedim(-1, 1)
+    sizes = ([], [arguments] * dims) if isinstance(arguments, int) else (window(dims, *arguments, False), [])
+    output = native.avg_pool(input.to("meta"), *sizes, True, None) if family == "avg" else native.max_pool(input.to("meta"), *sizes)
+    gradient = torch.randn_like(output, device="cuda")
+    moved = input.nbytes + output.nbytes
+    name = f"{family} {'x'.join(map(str, shape))} {arguments} {str(dtype)[6:]} {'last' if last else 'first'}"
+    if family == "avg":
+        return [
+            Job(f"{name} forward", lambda: (native.avg_pool(input, *sizes, True, None),), moved),
+            Job(f"{name} backward", lambda: (native.avg_pool_backward(gradient, *sizes, True, None, shape[1:], last),), moved),
+        ]
+    taps = torch.zeros_like(native.max_pool_with_positions(input.to("meta"), *sizes, False)[1], device="cuda")
+    taps.random_(4)
+    return [
+        Job(f"{name} forward", lambda: (native.max_pool(input, *sizes),), moved),
+        Job(f"{name} training", lambda: native.max_pool_with_positions(input, *sizes, False), moved + taps.nbytes),
+        Job(f"{name} backward", lambda: (native.max_pool_backward(gradient, taps, *sizes, shape[1:], last),), moved + taps.nbytes),
+    ]
+
+
+def alternatives(kernel: str) -> Iterator[dict[str, int]]:
+    if kernel.startswith("Sliding"):
+        is_last = "Access<true" in kernel
+        axes = {"tile_height": [1, 2, 4], "tile_width": [1, 2]}
+        yield from ({"general_only": 1}, {"threads": 256}, {"tile_height": 2, "tile_width": 4})
+        yield {"access_bytes": 8, "tile_height": 2, "tile_width": 2}
+        yield {"access_bytes": 8, "tile_height": 4, "tile_width": 2} if is_last else {"tile_height": 8, "tile_width": 1}
+        if "Slide<1," not in kernel:
+            yield {"tile_depth": 2}
+    else:
+        axes = {"planes": [1, 2, 4, 8, 16], "slices": [1, 2, 4, 8, 16, 32, 64] if kernel.startswith("Reduce") else [0]}
+    for values in itertools.product(*axes.values()):
+        yield dict(zip(axes, values, strict=True))
+
+
+def kernel_for(job: Job, settings: dict[str, int]) -> tuple[str, str] | None:
+    """Return what a job asks the builder for, without building it; None if it is loaded already."""
+    asked = []
+
+    def refuse(target: str, variant: str) -> Target:
+        asked.append((target, variant))
+        raise BuildError("only asking")
+
+    with overridden(**settings), mock.patch.object(targets, "requested", refuse), contextlib.suppress(RuntimeError):
+        job.call()
+    return asked[0] if asked else None
+
+
+def seconds(call: Callable[[], object], launches: int = 4) -> float:
+    times = []
+    for _ in range(3):
+        start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        call()
+        start.record()
+        for _ in range(launches):
+            call()
+        stop.record()
+        stop.synchronize()
+        times.append(start.elapsed_time(stop) / launches / 1e3)
+    return statistics.median(times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-k", default="", help="only jobs whose name holds this text")
+    parser.add_argument("--random", type=int, default=0, help="add this many randomly drawn poolings")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--choices-only", action="store_true", help="time no alternatives")
+    parser.add_argument("--json", type=Path)
+    options = parser.parse_args()
+    poolings = [*POOLINGS, *random_poolings(options.random, options.seed)]
+    cases = list(itertools.product(poolings, [torch.float32, torch.bfloat16], [False, True]))
+
+    def jobs() -> Iterator[Job]:
+        for pooling, dtype, last in cases:
+            yield from (job for job in pooling_jobs(*pooling, dtype, last) if options.k in job.name)
+
+    # Loads the launcher for both families, so that later requests are for kernels alone.
+    for family in ("max", "avg"):
+        pool = native.max_pool if family == "max" else lambda *args: native.avg_pool(*args, True, None)
+        for dtype in (torch.float32, torch.bfloat16):
+            pool(torch.zeros(1, 1, 1, dtype=dtype, device="cuda"), [], [1])
+    plans = {}
+    for job in jobs():
+        chosen = kernel_for(job, {})
+        others = [] if options.choices_only else list(alternatives(chosen[1]))
+        plans[job.name] = [(settings, kernel_for(job, settings)) for settings in [{}, *others]]
+    wanted = {request for plan in plans.values() for _, request in plan if request}
+    print(f"building {len(wanted)} kernels", flush=True)
+    with ThreadPoolExecutor(os.cpu_count()) as pool, contextlib.redirect_stderr(io.StringIO()):
+        list(pool.map(lambda request: build(targets.requested(*request)), wanted))
+
+    source = torch.randn(BYTES // 4, device="cuda")
+    copy = torch.empty_like(source)
+    bandwidth = 2 * source.nbytes / seconds(lambda: copy.copy_(source))
+    print(f"{torch.cuda.get_device_name()}: copy bandwidth {bandwidth / 1e9:.0f} GB/s", flush=True)
+    records = []
+    for job in jobs():
+        expected, timed = job.call(), []
+        for settings, request in plans[job.name]:
+            with overridden(**settings):
+                for actual, wanted_result in zip(job.call(), expected, strict=True):
+                    slack = 4 * torch.finfo(actual.dtype).eps if actual.is_floating_point() else 0
+                    assert torch.allclose(actual, wanted_result, rtol=slack, atol=4 * slack), (job.name, settings)
+                share = job.bytes_moved / seconds(job.call) / bandwidth
+            timed.append({"settings": settings, "kernel": request and request[1], "share": share})
+        best = max(timed, key=lambda each: each["share"])
+        print(f"{job.name:58} {timed[0]['share']:4.0%}  best {best['share']:4.0%} {best['settings']}", flush=True)
+        records.append({"job": job.name, "timed": timed})
+        if options.json:
+            options.json.write_text(json.dumps(records))
+    for label, pick in (("chosen", lambda shares: shares[0]), ("best", max)):
+        mean = statistics.geometric_mean(pick([each["share"] for each in record["timed"]]) for record in records)
+        print(f"{label}: {mean:.0%} of the copy bandwidth (geometric mean)")
+
+
+if __name__ == "__main__":
+    main()

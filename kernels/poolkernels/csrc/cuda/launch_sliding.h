@@ -1,0 +1,126 @@
+// Chooses the tile of the sliding kernels, or declines the call.
+#pragma once
+
+#include <numeric>
+
+#include "cuda/plan.h"
+
+namespace pool {
+
+class SlidingPlan {
+ public:
+  explicit SlidingPlan(const PoolCall& call) : call_(call), backward_(is_backward(call)) {}
+
+  // False if the general kernels must take the call, or would be faster.
+  bool choose() {
+    Geometry& geometry = call_.geometry;
+    if (tuning.general_only || !call_.type.floating || is_small(geometry) || !fits_narrow(geometry)) return false;
+    for (const Axis& axis : {geometry.depth, geometry.height, geometry.width}) {
+      if (axis.adaptive || axis.kernel * axis.dilation > kLongestWindow || axis.stride > kLongestStride) return false;
+    }
+    if (geometry.window_taps() > kMostByteTaps || geometry.output_pixels() == 1) return false;
+
+    // A tile of several rows keeps more loads in flight, so a 1d op takes its planes as rows.
+    rows_are_planes_ = geometry.height.input * geometry.depth.input == 1 && geometry.height.is_identity() &&
+                       geometry.depth.is_identity() &&
+                       larger(geometry.width.input, geometry.width.output) * geometry.channels < kMostNarrow / 16;
+    if (rows_are_planes_) {
+      geometry.height.input = geometry.height.output = geometry.planes;
+      geometry.planes = 1;
+    }
+    choose_tile();
+    const int64_t staged_bytes = channels_last() ? 0 : threads_ * width_ * (backward_ ? geometry.width.stride * call_.type.bytes : 16);
+    return unrolled_steps() <= kMostUnrolled && staged_bytes <= kMostStaged && items().count() < kMostNarrow;
+  }
+
+  void launch(Host& host) const {
+    const Geometry& geometry = call_.geometry;
+    const auto slide = [](const Axis& axis, int64_t windows) {
+      return specialised("Slide", axis.kernel, axis.stride, axis.padding, axis.dilation, windows);
+    };
+    const int64_t input_pixels = channels_last() ? 1 : input_run();
+    const int64_t output_pixels =
+        channels_last() ? 1 : dividing(geometry.width.output, dividing(width_, output_access(call_, widest_access(call_.type))));
+    const std::string access = specialised("Access", channels_last(), channels_, backward_ ? output_pixels : input_pixels,
+                                           backward_ ? input_pixels : output_pixels);
+    const int64_t divisor = uniform_divisor();
+    const SlidingParams params{pool_params<int32_t>(call_, items()), 1.0 / tuned(divisor, 1), rows_are_planes_};
+    start(host,
+          {backward_ ? "cuda/sliding_backward.cu" : "cuda/sliding_forward.cu",
+           specialised(backward_ ? "SlidingBackward" : "SlidingForward", call_.type.name, reduction_name(call_), call_.kind,
+                       divisor != 0, slide(geometry.depth, depth_), slide(geometry.height, height_),
+                       slide(geometry.width, width_), access, threads_),
+           ceil_div(items().count(), threads_), int(threads_)},
+          &params);
+  }
+
+ private:
+  // These bound compile time, registers and shared memory.
+  static constexpr int64_t kLongestWindow = 64, kLongestStride = 16, kMostUnrolled = 6000, kMostStaged = 48 << 10;
+
+  bool channels_last() const { return call_.geometry.channels > 1; }
+
+  // The pixels of a contiguous input row that one access moves.
+  int64_t input_run() const {
+    return dividing(call_.geometry.width.input, input_access(call_, widest_access(call_.type)));
+  }
+
+  void choose_tile() {
+    const Geometry& geometry = call_.geometry;
+    const auto overlaps = [](const Axis& axis) { return (axis.kernel - 1) * axis.dilation + 1 > axis.stride; };
+    const int64_t stride = geometry.width.stride;
+    int64_t narrowest = 1, multiple = 1;
+    if (channels_last()) {
+      channels_ = channel_access(call_, widest_access(call_.type));
+      multiple = stride == 1 && overlaps(geometry.width) ? 2 : 1;
+    } else {
+      narrowest = input_run() / std::gcd(input_run(), stride);
+      while (narrowest * multiple * stride * call_.type.bytes < 8) multiple *= 2;
+    }
+    width_ = narrowest * tuned(tuning.tile_width, multiple);
+    const int64_t rows = geometry.height.stride * geometry.depth.stride;
+    height_ = tuned(tuning.tile_height, smaller(ceil_div<int64_t>(4, rows), geometry.height.output));
+    depth_ = tuned(tuning.tile_depth, 1);
+    threads_ = tuned(tuning.threads, 128);
+  }
+
+  int64_t unrolled_steps() const {
+    const Geometry& geometry = call_.geometry;
+    const auto span = [](const Axis& axis, int64_t windows) {
+      return (windows - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+    };
+    const int64_t row = width_ * channels_ * larger(geometry.width.kernel, geometry.width.stride);
+    if (!backward_) return span(geometry.depth, depth_) * span(geometry.height, height_) * row;
+    const auto meetings = [](const Axis& axis, int64_t windows) { return windows * larger(axis.kernel, axis.stride); };
+    return meetings(geometry.depth, depth_) * meetings(geometry.height, height_) * row;
+  }
+
+  Items items() const {
+    const Geometry& geometry = call_.geometry;
+    const auto tiles = [&](const Axis& axis, int64_t windows) {
+      return backward_ ? ceil_div(axis.input, windows * axis.stride) : ceil_div(axis.output, windows);
+    };
+    return {geometry.planes, tiles(geometry.depth, depth_), tiles(geometry.height, height_), tiles(geometry.width, width_),
+            geometry.channels / channels_};
+  }
+
+  // The divisor that all windows share, or 0. Only an axis's first and last window can count the fewest taps.
+  int64_t uniform_divisor() const {
+    const Geometry& geometry = call_.geometry;
+    if (!is_average(call_)) return 0;
+    if (call_.divisor.fixed != 0) return call_.divisor.fixed;
+    for (const Axis& axis : {geometry.depth, geometry.height, geometry.width}) {
+      for (const int64_t window : {int64_t{0}, axis.output - 1}) {
+        if (axis.counted(window, call_.divisor.include_padding) != axis.kernel) return 0;
+      }
+    }
+    return geometry.window_taps();
+  }
+
+  PoolCall call_;
+  bool backward_, rows_are_planes_ = false;
+  int64_t depth_ = 1, height_ = 1, width_ = 1;  // in windows
+  int64_t channels_ = 1, threads_ = 0;
+};
+
+}  // namespace pool

@@ -1,0 +1,78 @@
+// What the launch code passes to each kernel. Compiled for host and device.
+#pragma once
+
+#include "core/call.h"
+
+namespace pool {
+
+inline constexpr int kWarp = 32;
+inline constexpr int kWidestAccess = 16;  // bytes
+inline constexpr int kBlock = 256;        // threads, in all but the sliding kernels
+
+// Division by a number that is known at launch, as a multiplication. For dividends below 2^31.
+template <class I>
+struct Divider {
+  I divisor = 1;
+  uint32_t multiplier = 1, shift = 0;
+
+  Divider() = default;
+  explicit Divider(int64_t by) : divisor(I(by)) {
+    if constexpr (sizeof(I) == 4) {
+      while ((int64_t{1} << shift) < by) ++shift;
+      multiplier = uint32_t((uint64_t((int64_t{1} << shift) - by) << 32) / by + 1);
+    }
+  }
+
+  // Divides `number` in place and returns the remainder.
+  POOL_INLINE I take(I& number) const {
+    const I whole = number;
+    if constexpr (sizeof(I) == 4) number = I((uint32_t(uint64_t(uint32_t(whole)) * multiplier >> 32) + whole) >> shift);
+    else number = whole / divisor;
+    return whole - number * divisor;
+  }
+};
+
+// The work items of a pooling kernel, channels fastest and planes slowest.
+template <class I>
+struct Grid {
+  Divider<I> channels, width, height, depth;
+  I planes, items;
+};
+
+template <class I>
+struct PoolParams {
+  const void* source;
+  void* result;
+  void* positions;
+  Positions kind;
+  GeometryOf<I> geometry;
+  Divisor divisor;
+  Grid<I> grid;
+};
+
+struct SlidingParams : PoolParams<int32_t> {
+  double scale;          // 1 / divisor, where all windows have the same one
+  bool rows_are_planes;  // a 1d op runs as 2d, but its indices must not count the rows
+};
+
+// Each window is shared among 2^bits threads: first those of a block, then the grid's y axis.
+template <class I>
+struct ReduceParams : PoolParams<I> {
+  int32_t width_bits, height_bits, depth_bits;
+  int32_t block_bits;
+  int32_t parts;  // blocks that share a window
+  void* partials;
+};
+
+template <class I, int Dims>
+struct ExtremumParams {
+  const void* sources[3];
+  void* results[2];
+  bool minimum;
+  I packs;
+  Divider<I> sizes[Dims];  // the first counts packs
+  I source_strides[3][Dims];
+  I result_strides[Dims];
+};
+
+}  // namespace pool

@@ -1,0 +1,63 @@
+// What the launch code of the sliding and the general pooling kernels shares.
+#pragma once
+
+#include "cuda/launch.h"
+
+namespace pool {
+
+inline bool is_backward(const PoolCall& call) { return call.pass == Pass::MaxBackward || call.pass == Pass::AvgBackward; }
+inline bool is_average(const PoolCall& call) { return call.pass == Pass::AvgForward || call.pass == Pass::AvgBackward; }
+inline const char* reduction_name(const PoolCall& call) { return is_average(call) ? "Reduction::Average" : "Reduction::Max"; }
+
+inline bool is_small(const Geometry& geometry) {
+  const int64_t pixels = larger(geometry.input_pixels(), geometry.output_pixels());
+  return geometry.planes * pixels * geometry.channels < tuning.fewest_specialised;
+}
+
+// The most neighbouring elements, up to `most`, that one access may move in the input or its gradient.
+inline int64_t input_access(const PoolCall& call, int64_t most) {
+  return aligned(is_backward(call) ? call.result : call.source, call.type.bytes, most);
+}
+
+// The same in the output or its gradient, and in the positions.
+inline int64_t output_access(const PoolCall& call, int64_t most) {
+  most = aligned(call.positions, call.kind == Positions::Indices ? 8 : 1, most);
+  return aligned(is_backward(call) ? call.source : call.result, call.type.bytes, most);
+}
+
+inline int64_t channel_access(const PoolCall& call, int64_t most) {
+  return dividing(call.geometry.channels, input_access(call, output_access(call, most)));
+}
+
+// Whether every offset within a plane, and every step of the window arithmetic, fits 32 bits.
+inline bool fits_narrow(const Geometry& geometry) {
+  for (const Axis& axis : {geometry.depth, geometry.height, geometry.width}) {
+    if (axis.adaptive && (axis.input + 1.0) * (axis.output + 1.0) >= kMostNarrow) return false;
+    if (axis.input + 2.0 * axis.stride + 2.0 * axis.kernel * axis.dilation >= kMostNarrow) return false;
+  }
+  const int64_t plane = larger(geometry.input_pixels(), geometry.output_pixels()) * geometry.channels;
+  return !tuning.wide_indices && plane < kMostNarrow && geometry.planes < kMostNarrow;
+}
+
+// Work items along each axis.
+struct Items {
+  int64_t planes, depth, height, width, channels;
+
+  int64_t count() const { return planes * depth * height * width * channels; }
+};
+
+template <class I>
+PoolParams<I> pool_params(const PoolCall& call, const Items& items) {
+  const auto cast = [](const Axis& axis) {
+    return AxisOf<I>{I(axis.input),   I(axis.output),   I(axis.kernel), I(axis.stride),
+                     I(axis.padding), I(axis.dilation), axis.adaptive};
+  };
+  const Geometry& geometry = call.geometry;
+  return {call.source, call.result, call.positions, call.kind,
+          {I(geometry.planes), cast(geometry.depth), cast(geometry.height), cast(geometry.width), I(geometry.channels)},
+          call.divisor,
+          {Divider<I>(items.channels), Divider<I>(items.width), Divider<I>(items.height), Divider<I>(items.depth),
+           I(items.planes), I(items.count())}};
+}
+
+}  // namespace pool

@@ -1,0 +1,63 @@
+// The gradient of max and average pooling over any window: global, adaptive, large, or on a tensor too small to
+// specialise for. Each thread owns an input position and adds up what the windows over it send back: no
+// zero-fill, no atomics, and the same order every time.
+#include "cuda/bundle.cuh"
+
+namespace pool {
+
+template <class T, Reduction R, Positions Kind, class I, class B>
+struct Spread {
+  using Params = PoolParams<I>;
+  static constexpr int threads = kBlock;
+  static constexpr int width = B::channels * B::run;
+
+  static POOL_DEVICE void run(const Params& params) {
+    const I item = I(blockIdx.x) * kBlock + threadIdx.x;
+    if (item >= params.grid.items) return;
+    const GeometryOf<I> geometry = B::geometry(params.geometry);
+    const Place<I> place = locate<larger(B::rank, 1), true>(params.grid, item);
+    const I x = place.x * B::run, channel = place.channel * B::channels, index = geometry.index(place.z, place.y, x);
+    const Windows<I> zs = geometry.depth.covering(place.z), ys = geometry.height.covering(place.y),
+                     xs = B::rank == 0 ? Windows<I>{0, 1} : geometry.width.covering(x);
+
+    Wide<T> sums[B::planes][width] = {};
+    for (I oz = zs.begin; oz < zs.end; ++oz) {
+      const I tap_z = geometry.depth.tap_at(oz, place.z);
+      for (I oy = ys.begin; oy < ys.end; ++oy) {
+        const I tap_y = geometry.height.tap_at(oy, place.y);
+        for (I ox = xs.begin; ox < xs.end; ++ox) {
+          const I tap_x = geometry.width.tap_at(ox, x);
+          if (tap_z < 0 || tap_y < 0 || tap_x < 0) continue;
+          const I within = ((oz * geometry.height.output + oy) * geometry.width.output + ox) * geometry.channels + channel;
+          [[maybe_unused]] const Wide<T> scale = 1 / Wide<T>(params.divisor.of(geometry, oz, oy, ox));
+          [[maybe_unused]] const I own = Kind == Positions::Taps ? geometry.tap(tap_z, tap_y, tap_x) : index;
+#pragma unroll
+          for (int p = 0; p < B::planes; ++p) {
+            const int64_t offset = B::plane_offset(params, place, p, geometry.output_pixels()) + within;
+            const auto gradients = Pack<T, B::channels>::load(static_cast<const T*>(params.source) + offset);
+            if constexpr (R == Reduction::Average) {
+#pragma unroll
+              for (int i = 0; i < width; ++i) sums[p][i] += gradients[i / B::run] * scale;
+            } else {
+              using Position = PositionType<Kind>;
+              const auto winners = Pack<Position, B::channels>::load(static_cast<const Position*>(params.positions) + offset);
+#pragma unroll
+              for (int i = 0; i < width; ++i) {
+                if (I(winners[i / B::run]) == own + i % B::run) sums[p][i] += gradients[i / B::run];
+              }
+            }
+          }
+        }
+      }
+    }
+
+#pragma unroll
+    for (int p = 0; p < B::planes; ++p) {
+      if (!B::has_plane(params, place, p)) break;
+      const int64_t offset = B::plane_offset(params, place, p, geometry.input_pixels()) + (index * geometry.channels + channel);
+      Pack<T, width>::of(sums[p]).store(static_cast<T*>(params.result) + offset);
+    }
+  }
+};
+
+}  // namespace pool

@@ -1,0 +1,42 @@
+"""Override the launch code's choices for the CUDA kernels. For sweeps and tests; it affects every thread."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from poolkernels import targets
+from poolkernels.build import build
+
+# The fields of `Tuning` in cuda/launch.h, in order.
+_SETTINGS = (
+    "fewest_specialised",
+    "tile_depth",
+    "tile_height",
+    "tile_width",
+    "access_bytes",
+    "threads",
+    "planes",
+    "slices",
+    "parts",
+    "general_only",
+    "wide_indices",
+)
+
+
+@cache
+def _live_settings() -> "ctypes.Array[ctypes.c_int64]":
+    launcher = ctypes.CDLL(build(targets.requested("cuda launcher", "")))
+    return (ctypes.c_int64 * len(_SETTINGS)).in_dll(launcher, "tuning")
+
+
+@contextmanager
+def overridden(**settings: int) -> Iterator[None]:
+    live = _live_settings()
+    before = list(live)
+    try:
+        for name, value in settings.items():
+            live[_SETTINGS.index(name)] = value
+        yield
+    finally:
+        live[:] = before

@@ -1,0 +1,53 @@
+"""A pytest plugin that sends CPU tensors to the CUDA kernels, under host emulation with ASan and UBSan.
+
+test_cuda_emulated.py starts it, in a process that has the sanitizer's runtime preloaded.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+from poolkernels import targets
+from poolkernels.build import CSRC, Target
+from poolkernels.toolchain import host_compiler
+
+SANITIZED = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-sanitize=vptr", "-g1")
+
+
+def environment():
+    def library(name):
+        return subprocess.check_output([*host_compiler().command, f"-print-file-name={name}"], text=True).strip()
+
+    return {
+        **os.environ,
+        # ASan must come first, and needs the C++ runtime beside it to intercept exceptions.
+        "LD_PRELOAD": f"{library('libasan.so')} {library('libstdc++.so')}",
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:alloc_dealloc_mismatch=0",
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])),
+    }
+
+
+def emulated(target, variant):
+    match target.split():
+        case ["kernel", source]:
+            text = targets.including("emulation/cuda_on_host.h") + targets.kernel_unit(source, variant)
+            label, optimisation = f"the emulated kernel {variant}", "-O0"
+        case _:
+            text = targets.including("emulation/emulator.cpp", *targets.CUDA_LAUNCH_SOURCES)
+            label, optimisation = "the emulator", "-O1"
+    compiler = host_compiler()
+    flags = ("-std=c++20", optimisation, "-fPIC", "-shared", "-fno-strict-aliasing", "-fno-gnu-unique")
+    return Target(
+        label=label,
+        units={"unit.cpp": text},
+        compile=(*compiler.command, *flags, *SANITIZED),
+        link=None,
+        identity=compiler.identity,
+        roots=(CSRC, Path(__file__).parent),
+    )
+
+
+def pytest_configure(config):
+    # The compilers must not inherit the sanitizer.
+    del os.environ["LD_PRELOAD"]
+    targets.requested = emulated
