@@ -1,0 +1,49 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import signal
+import sys
+import traceback
+from types import FrameType
+
+import typer
+
+from poolbench.cli import measure, service, setup
+from poolbench.errors import ExitStatus, ToolError
+from poolservice.errors import ServiceError
+
+app = typer.Typer(
+    name="poolbench",
+    help="Did this commit make any shape or dtype slower, or wrong?",
+    epilog="Exit status: 0 clean, 1 regressed, 2 wrong use or tool error, 3 wrong or failed, 4 undecided.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (setup.init, measure.run, measure.compare, measure.bisect, service.serve, setup.calibrate):
+    app.command()(command)
+app.add_typer(service.token, name="token")
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP on purpose.
+            signal.signal(number, _interrupt)
+    try:
+        app(prog_name="poolbench")
+    except KeyboardInterrupt:
+        sys.exit(ExitStatus.INTERRUPTED)
+    except (ToolError, ServiceError, OSError) as error:
+        from poolbench.progress import say
+
+        say(f"error: {error}")
+        sys.exit(ExitStatus.TOOL_ERROR)
+    except Exception:
+        # Python would exit with 1, which here means a regression.
+        traceback.print_exc()
+        sys.exit(ExitStatus.TOOL_ERROR)
+
+
+def _interrupt(_number: int, _frame: FrameType | None) -> None:
+    """A CI system cancels a job with SIGTERM, which needs the same clean-up as Ctrl-C."""
+    raise KeyboardInterrupt

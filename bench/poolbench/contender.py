@@ -1,0 +1,182 @@
+"""One implementation under measurement: its current worker, and what is known of each case so far."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from poolbench.cases import Case, distinct
+from poolbench.errors import ToolError, UnusableCode
+from poolbench.lab import Lab
+from poolbench.processes import Worker, WorkerHung, WorkerLost
+from poolbench.progress import say
+from poolbench.turns import Plan
+from poolbench.worker.protocol import Checks, Closed, Opened, Refused, Source
+from poolservice.run_format import Result, Role, Status
+
+
+class MissingModule(UnusableCode):
+    """The impl's module does not exist on this side."""
+
+
+@dataclass
+class Record:
+    status: Status = "ok"
+    error: str | None = None
+    is_absent: bool = False  # The module has no function for this op.
+    call_s: float = 0.0
+    samples: list[list[float]] = field(default_factory=list)
+    bytes_moved: int | None = None
+    peak_memory_bytes: int | None = None
+    clocks: dict[str, float] = field(default_factory=dict)
+
+
+class Contender:
+    """A case goes through `open`, `time` and `close`. Its first process also checks it."""
+
+    def __init__(
+        self,
+        lab: Lab,
+        name: str,
+        role: Role,
+        source: Source,
+        python: str | None = None,
+        side: str = "",
+        stop_on_hang: bool = False,
+    ) -> None:
+        self.name = name
+        self.role = role
+        self.records: defaultdict[Case, Record] = defaultdict(Record)
+        self._lab = lab
+        self._source = source
+        self._python = python
+        self._stop_on_hang = stop_on_hang
+        self._title = f"{name} at {side}" if side else name
+        self._worker: Worker | None = None
+        self._said: set[str] = set()
+
+    def start(self) -> Worker:
+        """Return the current worker, or a fresh one with the module loaded."""
+        if self._worker:
+            return self._worker
+        self._worker = worker = self._lab.fork(self._python)
+        try:
+            worker.ask("load", self._lab.settings.timeout_s, device=self._lab.device, source=self._source)
+        except (Refused, WorkerLost) as error:
+            self.retire()
+            kind = MissingModule if isinstance(error, Refused) and error.why == "no_module" else UnusableCode
+            raise kind(f"cannot import {self._title}: {error}") from None
+        return worker
+
+    def retire(self) -> None:
+        if self._worker:
+            self._lab.building_s += self._worker.building_s
+            self._worker.end()
+            self._worker = None
+
+    def without_default_args(self, cases: Sequence[Case]) -> list[Case]:
+        """An argument left at its default is no part of a series, so that adding one continues a history."""
+        return distinct(
+            case.without_params(self._ask(case, "default_args", case=case.spec) or ()) for case in cases
+        )
+
+    def can_time(self, case: Case) -> bool:
+        record = self.records[case]
+        return record.status == "ok" or (record.status == "wrong" and self.role != "subject")
+
+    def open(self, case: Case, seed: int) -> bool:
+        if not self.can_time(case):
+            return False
+        record = self.records[case]
+        checks: Checks = "none" if record.samples else "all" if self.role == "subject" else "once"
+        if checks != "none":
+            seed = zlib.crc32(case.label.encode())  # So that a fault shows again when it is reproduced.
+        opened: Opened | None = self._ask(case, "open", case=case.spec, seed=seed, checks=checks)
+        if opened is None:
+            return False
+        if opened["fault"]:
+            self._give_up(case, "wrong" if self.role == "subject" else "failed", opened["fault"])
+            return False
+        record.call_s = record.call_s or opened["call_s"]
+        record.bytes_moved = opened["bytes_moved"]
+        record.samples.append([])
+        return True
+
+    def time(self, case: Case, plan: Plan, samples: int) -> None:
+        record = self.records[case]
+        if self.can_time(case):
+            expected_s = 2 * samples * plan.loops * record.call_s
+            times = self._ask(
+                case, "time", expected_s, loops=plan.loops, samples=samples, warm_up=plan.warm_up
+            )
+            if times:
+                record.samples[-1] += times
+
+    def close(self, case: Case) -> None:
+        closed: Closed | None = self._ask(case, "close") if self.can_time(case) else None
+        if closed is None:
+            return
+        record = self.records[case]
+        record.clocks = closed["clocks"]
+        if closed["peak_memory_bytes"] is not None:
+            record.peak_memory_bytes = closed["peak_memory_bytes"]
+        for note in closed["notes"]:
+            self._say_once(f"{self._title}: {case.label}: {note}")
+        if closed["fault"] and self.role == "subject":
+            self._give_up(case, "wrong", closed["fault"])
+        elif closed["fault"]:
+            record.status, record.error = "wrong", closed["fault"]
+
+    def freeze(self, frozen: bool) -> None:
+        if self._worker:
+            self._worker.freeze(frozen)
+
+    def result(self, case: Case, command: Sequence[str]) -> Result:
+        """`command` is what would measure this side again, such as `run`."""
+        record = self.records[case]
+        is_subject = self.role == "subject"
+        return Result(
+            name=case.op,
+            impl=self.name,
+            role=self.role,
+            params=case.params,
+            samples=record.samples,
+            status=record.status,
+            error=record.error,
+            reproduce=self._lab.settings.command_for(command, case.label, self._lab.device)
+            if is_subject
+            else None,
+            bytes_moved=record.bytes_moved,
+            peak_memory_bytes=record.peak_memory_bytes,
+            clocks=record.clocks,
+        )
+
+    def _ask(self, case: Case, do: str, expected_s: float = 0.0, /, **arguments: Any) -> Any:
+        """Return None if the case failed. Raise only for what no other case would get past."""
+        try:
+            return self.start().ask(do, self._lab.settings.timeout_s + expected_s, **arguments)
+        except WorkerLost as error:
+            if self._stop_on_hang and isinstance(error, WorkerHung):
+                raise UnusableCode(f"{self._title}: {error}") from None
+            self._give_up(case, "failed", str(error))
+        except Refused as refusal:
+            if refusal.why == "invalid_case":
+                raise case.invalid(str(refusal)) from None
+            if refusal.why == "foreign_code":
+                raise ToolError(f"{self._title} does not run its own code: {refusal}") from None
+            if refusal.why == "no_function":
+                self.records[case] = Record("failed", str(refusal), is_absent=True)
+            else:
+                self._give_up(case, "failed", str(refusal))
+        return None
+
+    def _give_up(self, case: Case, status: Status, error: str) -> None:
+        self.records[case] = Record(status, error)
+        # A bad kernel may have spoilt the heap or the CUDA context, and the next case must not pay for it.
+        self.retire()
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            say(text)

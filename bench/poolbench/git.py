@@ -1,0 +1,164 @@
+"""Questions about a repository. Nothing here changes its tree, index, refs or stash."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+from poolbench.errors import ToolError
+from poolservice.run_format import Ancestor, Commit
+
+_ANCESTORS_SENT = 500
+# A new file of another kind, such as a saved report, cannot change what is measured.
+_SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cu", ".cuh", ".inl", ".ptx"}
+# A git hook sets these, and they would point every command at the hook's own repository and index.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+_CI_BRANCH_VARIABLES = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME")
+_FETCH_HISTORY = "This is a shallow clone: run `git fetch --unshallow` (actions/checkout: `fetch-depth: 0`)"
+
+
+def environment_outside_hooks() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+
+
+class Repository:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @classmethod
+    def around(cls, folder: Path) -> "Repository | None":
+        try:
+            root = cls(folder).run("rev-parse", "--show-toplevel")
+        except ToolError as error:
+            if "dubious ownership" in str(error):
+                raise
+            return None
+        return cls(Path(root).resolve())
+
+    def run(self, *arguments: str, variables: Mapping[str, str] | None = None) -> str:
+        # Without GIT_OPTIONAL_LOCKS=0 even `git status` rewrites the index.
+        environment = environment_outside_hooks() | {"GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+        try:
+            done = subprocess.run(
+                ["git", *arguments],
+                cwd=self.root,
+                env={**environment, **(variables or {})},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+            )
+        except OSError as error:
+            raise ToolError(f"cannot run git: {error}") from None
+        if done.returncode:
+            raise ToolError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    def find(self, ref: str) -> str | None:
+        return self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+
+    def resolve(self, ref: str) -> str:
+        if sha := self.find(ref):
+            return sha
+        if self.find(f"refs/remotes/origin/{ref}"):
+            fix = f"Did you mean origin/{ref}?"
+        elif self._is_shallow:
+            fix = f"{_FETCH_HISTORY}, or fetch it with `git fetch origin REF`"
+        else:
+            fix = "Check the spelling, or run `git fetch`"
+        raise ToolError(f"{ref}: no such commit in {self.root}. {fix}")
+
+    def is_dirty(self) -> bool:
+        changes = self.run("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all").split("\0")
+        return any(
+            not change.startswith("??") or Path(change[3:]).suffix in _SOURCE_SUFFIXES
+            for change in filter(None, changes)
+        )
+
+    def guess_default_branch(self) -> str | None:
+        if remote := self._ask("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
+            return remote.removeprefix("refs/remotes/origin/")
+        return next((name for name in ("main", "master", "trunk") if self._tips(name)), None)
+
+    def merge_base(self, sha: str, branch: str | None) -> str:
+        if branch is None or not (tips := self._tips(branch)):
+            name = branch or "main"
+            raise ToolError(
+                f"there is no branch {name} to find the merge-base with. Name a BASE, set `default_branch` "
+                f"in poolbench.toml, or run `git fetch origin {name}:refs/remotes/origin/{name}`"
+                + (f". {_FETCH_HISTORY}" if self._is_shallow else "")
+            )
+        base = self._ask("merge-base", sha, *tips)
+        if self._is_shallow and (base is None or self._has_gap(base, sha)):
+            raise ToolError(f"the merge-base with {branch} was not fetched. {_FETCH_HISTORY}")
+        if base is None:
+            raise ToolError(f"{sha[:7]} and {branch} have no commit in common. Name a BASE")
+        return base
+
+    def line_between(self, first: str, last: str) -> list[str]:
+        """Return `first`, then the first-parent commits after it up to `last`."""
+        if first == last or self._ask("merge-base", "--is-ancestor", first, last) is None:
+            fix = _FETCH_HISTORY if self._is_shallow else "Give the older commit first"
+            raise ToolError(f"{first[:7]} is not an ancestor of {last[:7]}. {fix}")
+        return [first, *self.run("rev-list", "--first-parent", "--reverse", f"{first}..{last}", "--").split()]
+
+    def commit(self, sha: str, default_branch: str | None, ref: str | None = None) -> Commit:
+        """Describe a commit. `ref` is what the user called it."""
+        branch = self._branch(sha, default_branch, ref)
+        fork = None
+        if branch != default_branch:
+            with suppress(ToolError):
+                fork = self.merge_base(sha, default_branch)
+        node = self.ancestors(sha, 1)[0].model_dump()
+        return Commit(**node, branch=branch, merge_base=fork if fork != sha else None)
+
+    def ancestors(self, sha: str, count: int = _ANCESTORS_SENT) -> list[Ancestor]:
+        options = ("--no-show-signature", "--encoding=UTF-8", "-z", "--format=%H%n%P%n%ct%n%s")
+        found = []
+        for entry in filter(None, self.run("log", *options, f"-{count}", sha, "--").split("\0")):
+            own, parents, seconds, subject = entry.split("\n", 3)
+            found.append(
+                Ancestor(
+                    sha=own,
+                    parents=parents.split() or self._recorded_parents(own),
+                    time=datetime.fromtimestamp(int(seconds), UTC),
+                    subject=os.fsencode(subject).decode(errors="replace"),
+                )
+            )
+        return found
+
+    def _branch(self, sha: str, default_branch: str | None, ref: str | None) -> str | None:
+        if ref and sha in self._tips(name := ref.removeprefix("origin/")) and name != "HEAD":
+            return name
+        if sha == self.find("HEAD"):
+            names = [self._ask("branch", "--show-current"), *map(os.environ.get, _CI_BRANCH_VARIABLES)]
+            if current := next(filter(None, names), None):
+                return current
+        for tip in self._tips(default_branch) if default_branch else []:
+            if sha in self.run("rev-list", "--first-parent", tip, "--not", f"{sha}^@", "--").split():
+                return default_branch
+        return None
+
+    def _tips(self, branch: str) -> list[str]:
+        return list(filter(None, map(self.find, (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"))))
+
+    def _recorded_parents(self, sha: str) -> list[str]:
+        """At the edge of a shallow clone `git log` shows no parents, but the commit still names them."""
+        header = self.run("cat-file", "commit", sha).partition("\n\n")[0]
+        return [line.removeprefix("parent ") for line in header.split("\n") if line.startswith("parent ")]
+
+    def _has_gap(self, base: str, sha: str) -> bool:
+        """A nearer merge-base may lie behind a commit whose parents were not fetched."""
+        edges = self.run("rev-list", "--max-parents=0", f"{base}..{sha}", "--").split()
+        return any(map(self._recorded_parents, edges))
+
+    @cached_property
+    def _is_shallow(self) -> bool:
+        return self.run("rev-parse", "--is-shallow-repository") == "true"
+
+    def _ask(self, *arguments: str) -> str | None:
+        try:
+            return self.run(*arguments)
+        except ToolError:
+            return None

@@ -1,0 +1,153 @@
+"""A device held for one command, with the cases to measure on it and a supply of fresh workers."""
+
+import random
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import Any, TypeVar
+
+from poolbench import machine
+from poolbench.cases import Case, expand, select, suite_entries
+from poolbench.config import Impl
+from poolbench.errors import ToolError
+from poolbench.processes import Parent, Relay, Worker, WorkerLost
+from poolbench.progress import say
+from poolbench.settings import Settings
+from poolbench.worker.protocol import Refused, Survey
+from poolbench.workspace import Workspace
+from poolservice.analysis.paired import PAIRS_PER_ROUND
+from poolservice.run_format import Ancestor, Machine, Run, Side
+
+_SETUP_TIMEOUT_S = 300
+Item = TypeVar("Item")
+
+
+class Lab:
+    def __init__(self, workspace: Workspace, settings: Settings, python: str) -> None:
+        self.workspace = workspace
+        self.settings = settings
+        self.relay = Relay()
+        self.random = random.Random()
+        self.building_s = 0.0
+        self._python = python
+        self._parents: dict[str, Parent] = {}
+        self._surveys: dict[str, Survey] = {}
+        self._passes = 0
+        self._needs_backward = False
+        self._copy_bytes_per_s: dict[int | None, float] = {}
+
+    def survey(self, python: str | None = None) -> Survey:
+        python = python or self._python
+        if python not in self._surveys:
+            # Every interpreter must measure on the device that the first one chose.
+            device = self.device if python != self._python else self.settings.device
+            self._surveys[python] = self._ask_once(python, f"--device {device}", "survey", device=device)
+        return self._surveys[python]
+
+    @property
+    def device(self) -> str:
+        return self.survey()["device"]
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device != "cpu"
+
+    @property
+    def impls(self) -> dict[str, Impl]:
+        module = self.settings.module
+        return {module: Impl.model_construct(module=module)} if module else self.workspace.file.config.impls
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        cores = machine.usable_cores()
+        suite = expand(self.workspace.file, self.settings.suite, None if self.on_gpu else cores)
+        chosen = select(suite, self.settings.filters)
+        cases = [case for case in chosen if case.threads <= cores]
+        if not cases:
+            raise chosen[0].invalid(f"it needs more threads than the {cores} cores here")
+        if len(cases) < len(chosen):
+            say(f"Left out {len(chosen) - len(cases)} cases with more threads than the {cores} cores here")
+        problems = self._ask_once(
+            self._python, "checking the suite", "problems", cases=[c.spec for c in cases]
+        )
+        for case, problem in zip(cases, problems, strict=True):
+            if problem:
+                raise case.invalid(problem)
+        self._needs_backward = any(case.spec["backward"] for case in cases)
+        return cases
+
+    def fork(self, python: str | None = None) -> Worker:
+        python = python or self._python
+        if python not in self._parents:
+            self._parents[python] = Parent(python, self.relay)
+        return self._parents[python].fork(self._needs_backward)
+
+    def shuffled(self, items: Sequence[Item], case_of: Callable[[Item], Case]) -> list[Item]:
+        """A new order gives each process another heap layout. Threads come last, as they linger."""
+        return sorted(self.random.sample(items, len(items)), key=lambda item: case_of(item).threads)
+
+    def end_pass(self) -> None:
+        """Forks share their parent's address layout, so a parent serves only one round of passes.
+
+        Two parents differ by more than their sides' code, which would tilt every pair of a round one way.
+        """
+        self._passes += 1
+        if self._passes == PAIRS_PER_ROUND or len(self._parents) > 1:
+            self.close()
+
+    def copy_bytes_per_s(self, threads: int | None) -> float:
+        if threads not in self._copy_bytes_per_s:
+            self._copy_bytes_per_s[threads] = self._ask_once(
+                self._python,
+                "measuring copy bandwidth",
+                "copy_bandwidth",
+                device=self.device,
+                threads=threads,
+            )
+        return self._copy_bytes_per_s[threads]
+
+    def document(self, head: Side, base: Side | None = None) -> Run:
+        repository = self.workspace.repository
+        ancestors: dict[str, Ancestor] = {}
+        for side in filter(None, (head, base)):
+            if repository and side.commit:
+                ancestors |= {commit.sha: commit for commit in repository.ancestors(side.commit.sha)}
+        return Run(
+            **dict(head),
+            id=uuid.uuid4().hex,
+            project=self.workspace.file.config.project,
+            default_branch=self.workspace.default_branch,
+            machine=Machine(
+                name=self.settings.machine or machine.default_name(),
+                device=self.survey()["gpu_name"] or machine.processor_name(),
+                copy_bytes_per_s=max(self._copy_bytes_per_s.values(), default=None),
+            ),
+            ancestors=list(ancestors.values()),
+            base=base,
+        )
+
+    def close(self) -> None:
+        self._passes = 0
+        while self._parents:
+            self._parents.popitem()[1].close()
+
+    def _ask_once(self, python: str, purpose: str, do: str, **arguments: Any) -> Any:
+        worker = self.fork(python)
+        try:
+            answer = worker.ask(do, _SETUP_TIMEOUT_S, **arguments)
+        except (Refused, WorkerLost) as error:
+            raise ToolError(f"{purpose}: {error}") from None
+        worker.end()
+        return answer
+
+
+@contextmanager
+def open_lab(workspace: Workspace, settings: Settings, python: str = sys.executable) -> Iterator[Lab]:
+    """Check the suite, then wait for the device. However the block ends, no child process outlives it."""
+    suite_entries(workspace.file, settings.suite)
+    with closing(Lab(workspace, settings, python)) as lab:
+        _ = lab.cases
+        with machine.device_lock(lab.survey()), closing(lab):
+            yield lab

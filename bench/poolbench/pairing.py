@@ -1,0 +1,181 @@
+"""Measures two sides now, taking turns, over as many fresh process pairs as each case needs."""
+
+import sys
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from poolbench import machine, turns
+from poolbench.cases import Case
+from poolbench.contender import Contender, MissingModule
+from poolbench.lab import Lab
+from poolbench.progress import say, tracked
+from poolbench.trees import Tree, source_of
+from poolservice.analysis.paired import PAIRS_PER_ROUND, judge_pairs, pair_log_ratios
+from poolservice.run_format import Run, Side
+
+_LEAST_PAIRS = 3  # Fewer decide nothing.
+_MOST_PAIRS = 10 * PAIRS_PER_ROUND
+_LEAST_DEFAULT_BUDGET_S = 60
+_DEFAULT_BUDGET_IN_ROUNDS = 5
+
+Series = tuple[str, str]  # An impl's name and a case's key.
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One side of a comparison: a tree under an interpreter."""
+
+    tree: Tree
+    python: str = sys.executable
+    environment: str | None = None
+
+
+class Match(NamedTuple):
+    case: Case
+    base: Contender | None  # None where the base does not have the module yet.
+    head: Contender
+
+    @property
+    def sides(self) -> list[Contender]:
+        return [self.base, self.head] if self.base else [self.head]
+
+    @property
+    def is_alive(self) -> bool:
+        return self.base is not None and all(side.can_time(self.case) for side in self.sides)
+
+    def log_ratios(self) -> list[float]:
+        return pair_log_ratios(*(side.records[self.case].samples for side in self.sides))
+
+
+class Pairing:
+    def __init__(self, lab: Lab, budget_s: float | None) -> None:
+        self._lab = lab
+        self._budget_s = budget_s
+        self._cases: list[Case] = []
+
+    def measure(
+        self,
+        base: Variant,
+        head: Variant,
+        command: Sequence[str],
+        only: Collection[Series] | None = None,
+        stop_on_hang: bool = False,
+    ) -> Run:
+        """`command` is what would compare these sides again. `stop_on_hang` makes a hang `UnusableCode`."""
+        started = self._clock()
+        with ExitStack() as cleanup:
+            matches = []
+            for name in self._lab.impls:
+                before, after = (self._contender(name, side, stop_on_hang, cleanup) for side in (base, head))
+                after.start()
+                self._cases = self._cases or after.without_default_args(self._lab.cases)
+                has_base = _has_module(before)
+                matches += [
+                    Match(case, before if has_base else None, after)
+                    for case in self._cases
+                    if only is None or (name, case.key) in only
+                ]
+            self._play(matches, started)
+        return self._document(matches, base, head, command)
+
+    def _contender(self, name: str, side: Variant, stop_on_hang: bool, cleanup: ExitStack) -> Contender:
+        source = source_of(self._lab, self._lab.impls[name], side.tree)
+        label = side.environment or side.tree.label
+        contender = Contender(self._lab, name, "subject", source, side.python, label, stop_on_hang)
+        cleanup.callback(contender.retire)
+        return contender
+
+    def _play(self, matches: list[Match], started: float) -> None:
+        budget_s, undecided = self._budget_s, matches
+        for pair in range(1, _MOST_PAIRS + 1):
+            self._play_pair(undecided, pair)
+            spent_s = self._clock() - started
+            if pair % PAIRS_PER_ROUND == 0:
+                budget_s = budget_s or max(_LEAST_DEFAULT_BUDGET_S, _DEFAULT_BUDGET_IN_ROUNDS * spent_s)
+                undecided = _undecided(matches)
+            undecided = [match for match in undecided if match.is_alive]
+            if not undecided:
+                return
+            if budget_s and spent_s > budget_s and pair >= _LEAST_PAIRS:
+                say(f"The --budget of {budget_s:.0f} s is spent after {pair} pairs")
+                return
+
+    def _play_pair(self, matches: list[Match], pair: int) -> None:
+        seed = self._lab.random.getrandbits(32)
+        with tracked(self._lab.shuffled(matches, lambda match: match.case), f"Pair {pair}") as pending:
+            for match in pending:
+                self._take_turns(match.case, match.sides, seed)
+        for contender in {side for match in matches for side in match.sides}:
+            contender.retire()
+        self._lab.end_pass()
+
+    def _take_turns(self, case: Case, sides: list[Contender], seed: int) -> None:
+        random = self._lab.random
+        opened = [side for side in _awake(random.sample(sides, len(sides)), case) if side.open(case, seed)]
+        if not opened:
+            return
+        records = [side.records[case] for side in opened]
+        plan = turns.plan(
+            max(record.call_s for record in records),
+            turns.PAIRED if case.threads == 1 else turns.PAIRED_THREADS,
+            is_checked=len(records[0].samples) == 1,
+            on_gpu=self._lab.on_gpu,
+        )
+        orders = [opened, opened[::-1]] * (plan.samples // 2)
+        random.shuffle(orders)
+        for side in _awake([side for order in orders for side in order], case):
+            side.time(case, plan, samples=1)
+        for side in _awake(opened, case):
+            side.close(case)
+
+    def _document(self, matches: list[Match], base: Variant, head: Variant, command: Sequence[str]) -> Run:
+        def having(case: Case, side: Contender | None) -> bool:
+            return side is not None and not side.records[case].is_absent
+
+        before = [m.base.result(m.case, command) for m in matches if m.base and having(m.case, m.base)]
+        after = [m.head.result(m.case, command) for m in matches if having(m.case, m.head)]
+        # An op that no impl has on either side is a failure, not an addition or a removal.
+        present = {match.case for match in matches if any(having(match.case, s) for s in match.sides)}
+        unmet = {match.case: match.head for match in matches if match.case not in present or not after}
+        after += [contender.result(case, command) for case, contender in unmet.items()]
+        head_side, base_side = (
+            Side(
+                commit=variant.tree.commit,
+                dirty=variant.tree.dirty,
+                environment=variant.environment,
+                versions=machine.versions(self._lab.survey(variant.python)),
+                results=results,
+            )
+            for variant, results in ((head, after), (base, before))
+        )
+        return self._lab.document(head_side, base_side)
+
+    def _clock(self) -> float:
+        """Builds do not count against the budget."""
+        return time.monotonic() - self._lab.building_s
+
+
+def _has_module(contender: Contender) -> bool:
+    try:
+        contender.start()
+    except MissingModule as error:
+        say(f"{error}, so its cases count as added")
+        return False
+    return True
+
+
+def _awake(sides: Sequence[Contender], case: Case) -> Iterator[Contender]:
+    """Let each side run in turn. One that uses threads is stopped as soon as its turn is over."""
+    for side in sides:
+        side.freeze(False)
+        yield side
+        side.freeze(case.threads > 1)
+
+
+def _undecided(matches: Sequence[Match]) -> list[Match]:
+    alive = [match for match in matches if match.is_alive]
+    judgements = judge_pairs([match.log_ratios() for match in alive])
+    return [match for match, judgement in zip(alive, judgements, strict=True) if judgement.needs_more]

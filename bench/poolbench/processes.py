@@ -1,0 +1,196 @@
+"""The runner's handles on its children: a parent that has imported torch, and the workers it forks."""
+
+import os
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from poolbench.errors import ToolError
+from poolbench.progress import say
+from poolbench.worker import sessions
+from poolbench.worker.protocol import Channel, Refused
+
+BUILD_LIMIT_S = 3600
+_LAUNCHER = Path(sessions.__file__).with_name("launch.py")
+_POLL_S = 0.25
+_TAIL_LINES = 15
+_MOST_SHOWN_LINES = 2000
+_VARIABLES = {
+    "PYTHONUNBUFFERED": "1",
+    # glibc would unmap large outputs in some processes and reuse them in others. Always reusing them, as
+    # the CUDA allocator does, times the kernel and not the page faults.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**62),
+}
+
+
+class WorkerLost(Exception):
+    """A worker crashed or hung, and is gone."""
+
+
+class WorkerHung(WorkerLost):
+    """A worker gave no answer in time."""
+
+
+class Relay:
+    """Shows what children print, such as a build's progress, and keeps the last lines to explain a death."""
+
+    def __init__(self) -> None:
+        self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        self._shown: set[str] = set()
+
+    def start(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+        """Start a process in a session of its own, where Ctrl-C reaches it only through the runner."""
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            **options,
+        )
+        threading.Thread(target=self._read, args=(process.stdout,), daemon=True).start()
+        return process
+
+    def forget(self) -> None:
+        self._tail.clear()
+
+    def with_last_words(self, message: str) -> str:
+        time.sleep(0.05)  # The reading thread may be a moment behind.
+        return "\n".join([message, *self._tail.copy()])
+
+    def _read(self, pipe: Any) -> None:
+        with pipe:
+            for raw in pipe:
+                line = raw.decode(errors="replace").rstrip()
+                self._tail.append(line)
+                # Every fresh worker repeats the same warnings.
+                if line not in self._shown and len(self._shown) < _MOST_SHOWN_LINES:
+                    self._shown.add(line)
+                    say(line)
+
+
+class Parent:
+    def __init__(self, python: str, relay: Relay) -> None:
+        self.relay = relay
+        self._python = python
+        self._is_ready = False
+        self._is_busy = False
+        self._workers: set[int] = set()
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours)
+        with theirs:
+            command = [python, str(_LAUNCHER), str(theirs.fileno())]
+            try:
+                self._process = relay.start(command, pass_fds=[theirs.fileno()], env=_VARIABLES | os.environ)
+            except OSError as error:
+                ours.close()
+                raise ToolError(f"cannot run {python}: {error.strerror}") from None
+
+    def fork(self, backward: bool) -> "Worker":
+        try:
+            self._is_busy = True
+            if not self._is_ready:
+                self._channel.receive()
+                self._is_ready = True
+            self._channel.send({"do": "fork", "backward": backward})
+            pid, descriptors, _, _ = socket.recv_fds(self._channel.connection, 32, 1)
+            if not descriptors:
+                raise EOFError
+        except (EOFError, ConnectionError):
+            message = f"{self._python} could not start a worker. It needs Python 3.10 or later, and torch"
+            raise ToolError(self.relay.with_last_words(message)) from None
+        self._workers.add(int(pid))
+        self._is_busy = False
+        return Worker(self, int(pid), socket.socket(fileno=descriptors[0]))
+
+    def reap(self, pid: int) -> int:
+        """End a worker and all that it started. Return its exit code."""
+        if self._is_busy:
+            return -signal.SIGKILL  # Ctrl-C cut an exchange short. `close` is about to end everything.
+        try:
+            self._is_busy = True
+            self._channel.send({"do": "reap", "pid": pid})
+            code: int = self._channel.receive()
+        except (EOFError, ConnectionError):
+            raise ToolError("the process that forks the workers was killed") from None
+        self._workers.remove(pid)
+        self._is_busy = False
+        return code
+
+    def close(self) -> None:
+        for pid in self._workers:
+            sessions.kill(pid)
+        self._channel.connection.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=10 if self._is_ready else 0)
+        self._process.kill()
+        self._process.wait()
+
+
+class Worker:
+    def __init__(self, parent: Parent, pid: int, connection: socket.socket) -> None:
+        self.building_s = 0.0
+        self._parent = parent
+        self._pid = pid
+        self._is_frozen = False
+        self._exit_code: int | None = None
+        self._channel = Channel(connection)
+
+    def ask(self, do: str, timeout_s: float, **arguments: Any) -> Any:
+        """Return the answer, or raise `Refused` or `WorkerLost`."""
+        self._parent.relay.forget()
+        try:
+            self._channel.connection.settimeout(None)
+            self._channel.send({"do": do, **arguments})
+            reply = self._await_reply(timeout_s, may_build=do in ("load", "open"))
+        except (EOFError, ConnectionError):
+            raise WorkerLost(self._parent.relay.with_last_words(_describe_exit(self.end()))) from None
+        if "refused" in reply:
+            raise Refused(reply["refused"], reply["message"])
+        return reply["value"]
+
+    def freeze(self, frozen: bool) -> None:
+        """OpenMP threads spin while they wait, so only a stopped worker is really idle."""
+        if self._exit_code is None and frozen != self._is_frozen:
+            self._is_frozen = frozen
+            os.kill(self._pid, signal.SIGSTOP if frozen else signal.SIGCONT)
+
+    def end(self) -> int:
+        if self._exit_code is None:
+            self._exit_code = self._parent.reap(self._pid)
+            self._channel.connection.close()
+        return self._exit_code
+
+    def _await_reply(self, timeout_s: float, may_build: bool) -> Any:
+        self._channel.connection.settimeout(_POLL_S)
+        waited_s = built_s = 0.0
+        activity: dict[int, list[bytes]] = {}
+        # Counting polls, and not the clock, keeps a suspended laptop or Ctrl-Z from looking like a hang.
+        while waited_s < timeout_s and built_s < BUILD_LIMIT_S:
+            with suppress(TimeoutError):
+                return self._channel.receive()
+            before, activity = activity, sessions.follower_activity(self._pid) if may_build else {}
+            if activity == before:
+                waited_s += _POLL_S
+            else:
+                built_s += _POLL_S
+                self.building_s += _POLL_S
+        self.end()
+        message = f"hung: no answer in {waited_s + built_s:.0f} s. If it is only slow, raise --timeout"
+        raise WorkerHung(self._parent.relay.with_last_words(message))
+
+
+def _describe_exit(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "crashed: killed by SIGKILL, which usually means out of memory"
+    if -code in signal.Signals.__members__.values():
+        return f"crashed: {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+    return f"crashed: the worker exited with status {code}"

@@ -1,0 +1,46 @@
+"""Everything that goes to stderr: a bar on a terminal, plain lines in a log."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+_REFRESH_S = 0.2
+Item = TypeVar("Item")
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Keep other people's text from steering the terminal."""
+    return "".join(char if char.isprintable() or char in "\n\t" else repr(char)[1:-1] for char in text)
+
+
+def say(text: str) -> None:
+    _console.print(printable(text))
+
+
+@contextmanager
+def tracked(items: Sequence[Item], title: str) -> Iterator[Iterator[Item]]:
+    if not _console.is_terminal:
+        say(f"{title}: {len(items)} case{'s' * (len(items) != 1)}")
+        yield iter(items)
+        return
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    # A thread that redraws by itself would run during samples.
+    with Progress(*columns, TimeElapsedColumn(), console=_console, auto_refresh=False, transient=True) as bar:
+        yield _advancing(bar, items, printable(title))
+
+
+def _advancing(bar: Progress, items: Sequence[Item], title: str) -> Iterator[Item]:
+    task = bar.add_task(title, total=len(items))
+    drawn = 0.0
+    for item in items:
+        if time.monotonic() - drawn > _REFRESH_S:
+            bar.refresh()
+            drawn = time.monotonic()
+        yield item
+        bar.advance(task)

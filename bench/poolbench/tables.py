@@ -1,0 +1,185 @@
+"""Runs, comparisons and culprits as the terminal shows them. Users' text is never read as markup."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import geometric_mean
+from typing import Any
+
+from rich import box, filesize
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from poolbench.culprits import Bisection
+from poolbench.progress import printable
+from poolservice.comparison import Case, Comparison
+from poolservice.measurements import Measurement, format_change, format_params, format_value, measurements
+from poolservice.run_format import Run, case_key
+
+_USUAL = {"layout": "contiguous", "pass": "forward", "threads": 1}
+_STYLES = {"wrong": "red", "failed": "red", "regressed": "red", "broken": "red", "improved": "green"}
+_MOST_FAULTS = 10
+_LOG_WIDTH = 240
+
+
+class Terminal:
+    def __init__(self, stderr: bool = False) -> None:
+        self._console = Console(stderr=stderr, highlight=False)
+        if not self._console.is_terminal:
+            self._console.width = _LOG_WIDTH
+
+    def show_run(self, run: Run, comparison: Comparison) -> None:
+        rows = measurements(run.results, run.machine)
+        subjects = [row for row in rows if row.result.role == "subject"]
+        best_peers = _best_peers(rows)
+        compared = comparison.cases if comparison.base else []
+        changes = {(case.impl, case_key(case.name, case.params)): case for case in compared}
+        several = len({row.result.impl for row in subjects}) > 1
+        columns = ["time", "GB/s", "of copy", "torch", "vs torch"]
+        table = _table(*columns, *["vs best peer"] * bool(best_peers), *["vs base"] * bool(changes))
+        over_best = []
+        for row in subjects:
+            result, key = row.result, case_key(row.result.name, row.result.params)
+            cells = [
+                _label(result.name, result.params, result.impl if several else None),
+                Text(format_value(row.value) or result.status, _STYLES.get(result.status, "")),
+                Text(f"{row.gb_per_s:.1f}" if row.gb_per_s else ""),
+                Text(f"{row.share_of_copy:.0%}" if row.share_of_copy else ""),
+                Text(format_value(row.torch_value) + "*" * bool(row.torch_error)),
+                Text(f"{row.speedup_over_torch:.2f}x" if row.speedup_over_torch else ""),
+            ]
+            if best_peers:
+                rivals = [
+                    *best_peers.get(key, []),
+                    *[(row.torch_value or 0, "torch")] * bool(row.torch_value),
+                ]
+                if rivals and row.value:
+                    seconds, name = min(rivals)
+                    over_best.append(seconds / row.value)
+                    cells.append(Text(printable(f"{over_best[-1]:.2f}x {name}")))
+                else:
+                    cells.append(Text())
+            if case := changes.get((result.impl, key)):
+                cells.append(
+                    Text(f"{format_change(case.ratio)} {case.verdict}", _STYLES.get(case.verdict, ""))
+                )
+            table.add_row(*cells)
+
+        self._line(_describe_run(run), "bold")
+        self._console.print(table)
+        over_torch = [row.speedup_over_torch for row in subjects if row.speedup_over_torch]
+        for ratios, rival in ((over_torch, "torch"), (over_best, "the best peer")):
+            if ratios:
+                mean = geometric_mean(ratios)
+                self._line(
+                    f"{mean:.2f}x as fast as {rival} (geometric mean); the least is {min(ratios):.2f}x."
+                )
+        for result in [r for r in run.results if r.role != "subject" and r.error][:_MOST_FAULTS]:
+            label = _label(result.name, result.params, result.impl)
+            self._line(f"* {label} {result.status}: {(result.error or '').splitlines()[0]}", "dim")
+        self._show_faults(comparison.cases)
+        if run.commit or comparison.outcome == "broken":
+            self._show_verdict(comparison)
+
+    def show_comparison(self, comparison: Comparison, everything: bool) -> None:
+        self._show_verdict(comparison)
+        shown = [
+            case
+            for case in comparison.cases
+            if everything or case.verdict != "unchanged" or _memory_text(case)
+        ]
+        if shown:
+            self._show_cases(shown, several=len({case.impl for case in comparison.cases}) > 1)
+        self._show_faults(comparison.cases)
+        worst = next((case for case in comparison.cases if case.verdict == "regressed"), None)
+        if worst and worst.reproduce:
+            self._line(f"Measure the worst again: {worst.reproduce}")
+
+    def show_bisection(self, ends: Comparison, bisection: Bisection) -> None:
+        self._show_verdict(ends)
+        for culprit in bisection.culprits:
+            *earlier, last = (sha[:7] for sha in culprit.candidates)
+            if len(earlier) > 3:
+                self._line(f"One or more of the {len(earlier) + 1} commits {earlier[0]} to {last}", "bold")
+            else:
+                self._line(" or ".join([*earlier, last]) if earlier else f"{last} {culprit.subject}", "bold")
+            self._show_cases(culprit.cases, several=len({case.impl for case in culprit.cases}) > 1)
+        for sha, reason in bisection.skipped.items():
+            self._line(f"Skipped {sha[:7]}: {reason.splitlines()[0]}")
+
+    def _show_verdict(self, comparison: Comparison) -> None:
+        self._line(comparison.headline, f"bold {_STYLES.get(comparison.outcome, '')}")
+        if comparison.base:
+            counts = ", ".join(f"{count} {verdict}" for verdict, count in comparison.summary.items())
+            self._line(f"Head: {comparison.head.label}. Base: {comparison.base.label}. {counts}.")
+        for group in comparison.groups:
+            if group.text not in comparison.headline:
+                self._line(f"{group.verdict.capitalize()}: {group.text}.")
+        for note in comparison.notes:
+            self._line(note)
+
+    def _show_cases(self, cases: Sequence[Case], several: bool) -> None:
+        has_memory = any(map(_memory_text, cases))
+        table = _table(
+            "verdict", "base", "head", "change", "interval", "pairs", *["peak memory"] * has_memory
+        )
+        for case in cases:
+            cells = [
+                format_value(case.base_value),
+                format_value(case.head_value),
+                format_change(case.ratio),
+                " to ".join(map(format_change, case.interval or ())),
+                str(case.processes or ""),
+                *[_memory_text(case)] * has_memory,
+            ]
+            label = _label(case.name, case.params, case.impl if several else None)
+            table.add_row(label, Text(case.verdict, _STYLES.get(case.verdict, "")), *map(Text, cells))
+        self._console.print(table)
+
+    def _show_faults(self, cases: Sequence[Case]) -> None:
+        faulty = [case for case in cases if case.verdict in ("wrong", "failed")]
+        for case in faulty[:_MOST_FAULTS]:
+            self._line(f"\n{case.verdict}: {_label(case.name, case.params, case.impl)}", "red")
+            for line in (case.error or "").splitlines():
+                self._line(f"  {line}")
+            self._line(f"  Reproduce: {case.reproduce}")
+        if len(faulty) > _MOST_FAULTS:
+            self._line(f"\nAnd {len(faulty) - _MOST_FAULTS} more. --json lists them all.")
+
+    def _line(self, text: str, style: str = "") -> None:
+        self._console.print(Text(printable(text), style.strip()), soft_wrap=True)
+
+
+def _table(*figures: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column("case", overflow="fold")
+    for name in figures:
+        table.add_column(name, justify="right", no_wrap=True)
+    return table
+
+
+def _label(name: str, params: Mapping[str, Any], impl: str | None) -> Text:
+    unusual = {axis: value for axis, value in params.items() if _USUAL.get(axis) != value}
+    return Text(printable(f"{f'{impl}: ' if impl else ''}{name} {format_params(unusual)}"))
+
+
+def _best_peers(rows: Sequence[Measurement]) -> dict[str, list[tuple[float, str]]]:
+    times = defaultdict(list)
+    for row in rows:
+        if row.result.role == "peer" and row.value:
+            times[case_key(row.result.name, row.result.params)].append((row.value, row.result.impl))
+    return times
+
+
+def _describe_run(run: Run) -> str:
+    where = f" at {run.commit.sha[:7]}{' with local changes' * run.dirty}" if run.commit else ""
+    device = run.machine.name if run.machine.device in run.machine.name else run.machine.device
+    return (
+        f"{run.project}{where} on {device}, which copies {(run.machine.copy_bytes_per_s or 0) / 1e9:.1f} GB/s"
+    )
+
+
+def _memory_text(case: Case) -> str:
+    if case.memory is None or case.memory.verdict == "unchanged":
+        return ""
+    return f"{filesize.decimal(case.memory.base_bytes)} to {filesize.decimal(case.memory.head_bytes)}"

@@ -1,0 +1,98 @@
+"""A tree of code to measure, and how to build it and import from it."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from poolbench.config import Impl
+from poolbench.errors import UnusableCode
+from poolbench.git import environment_outside_hooks
+from poolbench.lab import Lab
+from poolbench.processes import BUILD_LIMIT_S
+from poolbench.progress import say
+from poolbench.worker import sessions
+from poolbench.worker.protocol import EXTENSIONS_FOLDER, Source
+from poolbench.workspace import Workspace
+from poolservice.run_format import Commit
+
+
+@dataclass(frozen=True)
+class Tree:
+    commit: Commit | None
+    dirty: bool
+    checkout: Path | None = None  # None is the user's own files, in place.
+
+    @property
+    def label(self) -> str:
+        return "the working tree" if self.dirty or not self.commit else self.commit.sha[:7]
+
+
+def working_tree(workspace: Workspace) -> Tree:
+    repository = workspace.repository
+    if repository is None or (sha := repository.find("HEAD")) is None:
+        return Tree(None, dirty=False)
+    return Tree(repository.commit(sha, workspace.default_branch), repository.is_dirty())
+
+
+def commit_tree(workspace: Workspace, ref: str) -> Tree:
+    repository = workspace.versioned()
+    return Tree(repository.commit(repository.resolve(ref), workspace.default_branch, ref), dirty=False)
+
+
+def project_folder(workspace: Workspace, tree: Tree) -> Path:
+    """Return the tree's counterpart of the folder that holds `poolbench.toml`."""
+    if tree.checkout is None:
+        return workspace.root
+    return tree.checkout / workspace.root.relative_to(workspace.versioned().root)
+
+
+def source_of(lab: Lab, impl: Impl, tree: Tree) -> Source:
+    workspace = lab.workspace
+    folder = project_folder(workspace, tree)
+    if tree.checkout:
+        folder.mkdir(parents=True, exist_ok=True)  # An old commit may not have it yet.
+    # Without a file of its own, a folder's contents are none of our business.
+    has_root = workspace.has_file or lab.settings.module not in (None, "torch")
+    return Source(
+        module=impl.module,
+        root=str((folder / impl.path).resolve()) if has_root else None,
+        directory=str(folder),
+        checkout=str(tree.checkout) if tree.checkout else None,
+        sealed_from=str(workspace.versioned().root) if tree.checkout else None,
+        helper_roots=[str(workspace.root / path) for path in (*(i.path for i in lab.impls.values()), ".")],
+    )
+
+
+def build(lab: Lab, impls: Iterable[Impl], tree: Tree, python: str = sys.executable) -> None:
+    folder = project_folder(lab.workspace, tree)
+    environment = environment_outside_hooks()
+    # `python` and `ninja` in the command should be those that go with the torch under test.
+    environment["PATH"] = os.pathsep.join([str(Path(python).parent), environment.get("PATH", os.defpath)])
+    if tree.checkout:
+        folder.mkdir(parents=True, exist_ok=True)
+        # A checkout lies inside the user's repository, which git commands in a build must not find.
+        environment["GIT_CEILING_DIRECTORIES"] = str(tree.checkout.parent)
+        environment["TORCH_EXTENSIONS_DIR"] = str(tree.checkout / EXTENSIONS_FOLDER)
+    for command in build_commands(impls):
+        say(f"Building {tree.label}: {command}")
+        lab.relay.forget()
+        process = lab.relay.start(["/bin/sh", "-c", command], cwd=folder, env=environment)
+        try:
+            outcome = f"exited with status {process.wait(BUILD_LIMIT_S)}"
+        except subprocess.TimeoutExpired:
+            outcome = f"did not finish in {BUILD_LIMIT_S} s"
+        finally:
+            if process.returncode is None:
+                sessions.kill(process.pid)
+                process.wait()
+        if process.returncode:
+            raise UnusableCode(
+                lab.relay.with_last_words(f"{tree.label} does not build: `{command}` {outcome}")
+            )
+
+
+def build_commands(impls: Iterable[Impl]) -> list[str]:
+    return list(dict.fromkeys(impl.build for impl in impls if impl.build))

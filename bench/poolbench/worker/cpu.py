@@ -1,0 +1,96 @@
+"""Timing on the CPU: warm caches, pinned threads, the wall clock."""
+
+import ctypes
+import gc
+import os
+import re
+from contextlib import suppress
+from itertools import repeat
+from pathlib import Path
+from time import perf_counter_ns  # Bound before the code under test could patch it.
+
+import torch
+
+from .cold_sampling import Call
+
+_COPY_BYTES = 128 * 2**20
+_WARM_UP_S = 0.001
+_KEPT_BYTES = 256 * 2**20
+
+
+class Cpu:
+    def __init__(self) -> None:
+        self.torch_device = torch.device("cpu")
+        self._cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        self._threads = 1
+        self._libc = ctypes.CDLL(None)
+
+    def use_threads(self, threads: int | None) -> None:
+        self._threads = threads or 1
+        self._pin(self._cores, self._cores)
+        torch.set_num_threads(self._threads)
+
+    def synchronize(self) -> None:
+        """A CPU call is over when it returns."""
+
+    def prepare(self, call: Call) -> float:
+        if self._threads == 1:
+            core = self._cores[1:2] or self._cores  # The first core serves most interrupts.
+            self._pin(core, core)
+        else:
+            # Two spinning threads that wake on one core would stall each other for a whole time slice.
+            self._pin(self._cores[: self._threads], self._cores[1 : self._threads])
+        times = [_time_loop(call, 1)]
+        while sum(times) < _WARM_UP_S:
+            times.append(_time_loop(call, 1))
+        return min(times)
+
+    def time(self, call: Call, loops: int, samples: int, warm_up: bool) -> list[float]:
+        if warm_up:
+            _time_loop(call, 1 + loops // 4)
+        return [_time_loop(call, loops) for _ in range(samples)]
+
+    def conditions(self) -> tuple[dict[str, float], list[str]]:
+        return {}, []
+
+    def peak_memory_bytes(self, call: Call) -> int | None:
+        """The worker's malloc never gives pages back unasked, so what it holds after a call is the peak."""
+        try:
+            self._libc.malloc_trim(0)
+            before = _resident_bytes()
+            call()
+            return max(0, _resident_bytes() - before)
+        except (AttributeError, OSError):  # Only glibc on Linux can tell.
+            return None
+
+    def copy_bytes_per_s(self, threads: int | None) -> float:
+        self.use_threads(threads)
+        source = torch.ones(_COPY_BYTES // 4)
+        target = torch.zeros_like(source)
+        self.prepare(lambda: target.copy_(source))
+        return 2 * _COPY_BYTES / min(self.time(lambda: target.copy_(source), 1, 5, False))
+
+    def release(self) -> None:
+        with suppress(AttributeError):
+            self._libc.malloc_trim(_KEPT_BYTES)
+
+    def _pin(self, main_cores: list[int], other_cores: list[int]) -> None:
+        for task in Path("/proc/self/task").glob("*"):
+            thread = int(task.name)
+            with suppress(OSError):  # The thread may just have ended.
+                os.sched_setaffinity(thread, main_cores if thread == os.getpid() else other_cores)
+
+
+def _time_loop(call: Call, loops: int) -> float:
+    gc.disable()
+    start = perf_counter_ns()
+    for _ in repeat(None, loops):
+        call()
+    elapsed_ns = perf_counter_ns() - start
+    gc.enable()
+    return max(elapsed_ns, 1) / loops / 1e9
+
+
+def _resident_bytes() -> int:
+    found = re.findall(r"^Anonymous:\s*(\d+) kB", Path("/proc/self/smaps_rollup").read_text(), re.MULTILINE)
+    return 1024 * sum(map(int, found))

@@ -1,0 +1,49 @@
+"""Where a command runs: its repository, its `poolbench.toml`, and the `.poolbench` folder beside that."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+from poolbench.config import BUILT_IN_FILE, FILE_NAME, ConfigFile, read_config
+from poolbench.errors import ToolError
+from poolbench.git import Repository
+
+
+class Workspace:
+    def __init__(self, folder: Path) -> None:
+        folder = folder.resolve()
+        self.repository = Repository.around(folder)
+        top = self.repository.root if self.repository else folder
+        searched = [place for place in (folder, *folder.parents) if place.is_relative_to(top)]
+        found = next((place for place in searched if os.path.lexists(place / FILE_NAME)), None)
+        self.has_file = found is not None
+        self.root = found or top
+
+    @cached_property
+    def file(self) -> ConfigFile:
+        if self.has_file:
+            return read_config(self.root / FILE_NAME, os.path.relpath(self.root / FILE_NAME))
+        return read_config(BUILT_IN_FILE, f"the built-in {FILE_NAME}")
+
+    @cached_property
+    def default_branch(self) -> str | None:
+        guess = self.repository.guess_default_branch() if self.repository else None
+        return self.file.config.default_branch or guess
+
+    @cached_property
+    def state_folder(self) -> Path:
+        folder = self.root / ".poolbench"
+        try:
+            folder.mkdir(exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+        except OSError as error:
+            raise ToolError(f"cannot write to {folder}: {error.strerror}") from None
+        return folder
+
+    def versioned(self) -> Repository:
+        """Return the repository, for a command that measures commits."""
+        if self.repository is None:
+            raise ToolError(f"{self.root} is not in a git repository, so there are no commits to measure")
+        if not self.has_file:
+            raise ToolError(f"{self.root} has no {FILE_NAME} to say what to measure. Run `poolbench init`")
+        return self.repository
