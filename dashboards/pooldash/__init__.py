@@ -1,1 +1,1 @@
-"""The web pages."""
+"""The web pages, and the server that shows them beside the API."""

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from itertools import takewhile
 from typing import NamedTuple
 
 
@@ -85,10 +86,11 @@ class CommitGraph:
 
         Where the ancestry has a gap, the line goes on at the next older tip.
         """
-        line: dict[str, None] = {}
+        line: list[str] = []
+        seen: set[str] = set()
         for sha in self.newest_first(self.line_of(tips)):
-            if sha not in line:
-                stretch = list(self.first_parents(sha))
-                if stretch[-1] not in line:
-                    line.update(dict.fromkeys(stretch))
-        return list(line)
+            stretch = list(takewhile(lambda older: older not in seen, self.first_parents(sha)))
+            if stretch and seen.isdisjoint(self[stretch[-1]].parents[:1]):
+                line += stretch
+            seen.update(stretch)
+        return line

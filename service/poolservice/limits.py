@@ -1,4 +1,4 @@
-"""How much one run may hold. docs/api.md states the same numbers, and a test keeps the two equal."""
+"""How much one request may hold. docs/api.md states the same numbers, and a test keeps the two equal."""
 
 BODY_BYTES = 32 * 2**20
 RESULTS_PER_RUN = 50_000
@@ -10,3 +10,4 @@ ENTRIES_PER_MAP = 64
 ITEMS_PER_PARAM = 32
 NAME_CHARS = 256
 TEXT_CHARS = 8_000
+POINTS_PER_HISTORY = 100_000

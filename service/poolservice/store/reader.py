@@ -72,10 +72,9 @@ class Outline(NamedTuple):
     reproduce: str | None
 
 
-class StoredResult(NamedTuple):
-    run_id: int
-    series_id: int
-    result: Result
+class Timing(NamedTuple):
+    status: Status
+    samples: list[list[float]]
 
 
 Record = TypeVar("Record", Project, StoredMachine, StoredRun, Series, Outline)
@@ -134,8 +133,8 @@ class Reader:
         query = sa.select(run_medians.c.medians).order_by(run_medians.c.run_id)
         return unpack_medians(row[0] for row in self._where_in(query, run_medians.c.run_id, sorted(run_ids)))
 
-    def results(self, run_id: int, case_keys: Sequence[str] | None = None) -> list[StoredResult]:
-        """Return a run's results with their samples: all, or every impl of some cases."""
+    def results(self, run_id: int, case_keys: Sequence[str] | None = None) -> dict[int, Result]:
+        """Return a run's results by series id: all, or every impl of some cases."""
         columns = _columns(("series_id", *Result.model_fields), results, series)
         query = sa.select(*columns).select_from(_RESULTS_WITH_SERIES).where(results.c.run_id == run_id)
         rows = (
@@ -143,22 +142,22 @@ class Reader:
             if case_keys is None
             else self._where_in(query, series.c.case_digest, [digest_of(key) for key in case_keys])
         )
-        found = []
+        found = {}
         for series_id, *values in rows:
             fields = dict(zip(Result.model_fields, values, strict=True))
             fields.update(samples=unpack_samples(fields["samples"]), clocks=fields["clocks"] or {})
-            found.append(StoredResult(run_id, series_id, Result.model_construct(**fields)))
+            found[series_id] = Result.model_construct(**fields)
         return found
 
-    def samples(
-        self, run_ids: Sequence[int], series_id: int
-    ) -> Iterator[tuple[int, Status, list[list[float]]]]:
-        """Yield one series' status and samples in each of these runs that has it."""
+    def timings(self, run_ids: Sequence[int], series_id: int) -> dict[int, Timing]:
+        """Return one series' results by run id."""
         query = sa.select(results.c.run_id, results.c.status, results.c.samples).filter_by(
             series_id=series_id
         )
-        for run_id, status, samples in self._where_in(query, results.c.run_id, run_ids):
-            yield run_id, status, unpack_samples(samples)
+        return {
+            run_id: Timing(status, unpack_samples(samples))
+            for run_id, status, samples in self._where_in(query, results.c.run_id, run_ids)
+        }
 
     def _where_in(self, query: Any, column: sa.Column[Any], values: Sequence[Any]) -> Iterator[Any]:
         for part in chunks(values):

@@ -1,0 +1,40 @@
+"""One format for every error."""
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from poolservice.errors import InvalidInput, ServiceError, Unauthorized
+
+
+class Problem(BaseModel):
+    place: str = Field(description="A path into the body, a parameter or a header.")
+    cause: str
+
+
+class ErrorBody(BaseModel):
+    error: Problem
+
+
+def as_service_error(error: Exception) -> ServiceError:
+    if isinstance(error, ServiceError):
+        return error
+    if isinstance(error, RequestValidationError):
+        # The first step only says "query".
+        return InvalidInput.from_pydantic({**found, "loc": found["loc"][1:]} for found in error.errors())
+    if isinstance(error, HTTPException):
+        converted = ServiceError("URL", error.detail)
+        converted.status = error.status_code
+        return converted
+    return ServiceError("server", "an internal error occurred; the server's log has the details")
+
+
+def error_response(_request: Request, error: Exception) -> JSONResponse:
+    problem = as_service_error(error)
+    headers = error.headers if isinstance(error, HTTPException) else None
+    if isinstance(problem, Unauthorized):
+        headers = {"WWW-Authenticate": "Bearer"}
+    body = ErrorBody(error=Problem(place=problem.place, cause=problem.cause))
+    return JSONResponse(body.model_dump(), problem.status, headers)

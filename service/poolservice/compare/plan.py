@@ -1,0 +1,137 @@
+"""Choose, from the commit graph alone, which runs a comparison reads."""
+
+from collections.abc import Container, Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from poolservice.analysis.judgement import HISTORY_COMMITS
+from poolservice.catalog import Catalog, Pair
+from poolservice.compare.report import counted
+from poolservice.errors import NotFound
+from poolservice.store.reader import StoredMachine, StoredRun
+
+
+class Baseline(NamedTuple):
+    sha: str | None = None
+    commits_back: int | None = None
+    merge_base: str | None = None
+    note: str | None = None
+
+
+class Point(NamedTuple):
+    """A commit and its unpaired runs."""
+
+    sha: str
+    runs: tuple[StoredRun, ...]
+
+
+class Plan(NamedTuple):
+    """One machine's part of a comparison. Equal plans give equal verdicts, so a plan can key a cache."""
+
+    machine: StoredMachine
+    head: tuple[StoredRun, ...] = ()
+    baseline: Baseline = Baseline()
+    history: tuple[Point, ...] = ()  # From the base back.
+    pairs: tuple[Pair, ...] = ()
+    may_look_back: bool = True  # For a case that has no time at the base.
+
+    @property
+    def head_runs(self) -> list[StoredRun]:
+        return [*self.head, *(pair.head for pair in self.pairs)]
+
+    @property
+    def base_runs(self) -> tuple[StoredRun, ...]:
+        """The base's unpaired runs."""
+        return self.history[0].runs if self.history and self.history[0].sha == self.baseline.sha else ()
+
+
+def plan_commit(catalog: Catalog, head: str, base: str | None, machine: str | None) -> list[Plan]:
+    """Plan for every machine that measured `head`."""
+    measured_on = {run.machine_id for run in catalog.by_commit.get(head, [])}
+    machines = [found for found in catalog.machines_named(machine) if found.id in measured_on]
+    if not machines:
+        where = f" on {machine!r}" if machine else ""
+        raise NotFound(
+            "head", f"{head[:7]} has no run of a clean tree{where}; check it out and run `poolbench run`"
+        )
+    return [_plan_machine(catalog, found, head, base) for found in machines]
+
+
+def plan_run(catalog: Catalog, run: StoredRun) -> Plan:
+    """Plan for one run by itself."""
+    machine = catalog.machines[run.machine_id]
+    if run.side == "head":
+        pair = Pair(catalog.base_sides[run.name], run)
+        return Plan(machine, baseline=Baseline(pair.base.sha), pairs=(pair,))
+    if run.sha is None or run.environment:
+        return Plan(machine, (run,))
+    baseline = _default_baseline(catalog, run.sha, [run], catalog.singles[machine.id], is_dirty=run.dirty)
+    return Plan(machine, (run,), baseline, _history(catalog, machine, baseline.sha))
+
+
+def _plan_machine(catalog: Catalog, machine: StoredMachine, head: str, base: str | None) -> Plan:
+    singles = catalog.singles[machine.id]
+    head_runs = tuple(singles.get(head, ()))
+    pairs = catalog.pairs(machine, head)
+    led = [pair for pair in pairs if pair.head.sha == head]
+    if base is None:
+        usable = {pair.base.sha for pair in led} | (singles.keys() if head_runs else set())
+        baseline = _default_baseline(catalog, head, catalog.by_commit[head], usable, is_dirty=False)
+        if baseline.sha is None and led:
+            baseline = Baseline(led[-1].base.sha)
+    elif base in singles or any(base in (pair.base.sha, pair.head.sha) for pair in pairs):
+        baseline = Baseline(base)
+    else:
+        baseline = Baseline(note=f"{base[:7]} has no results on {machine.name} ({machine.device}).")
+
+    facing = [pair if pair.head.sha == head else Pair(pair.head, pair.base) for pair in pairs]
+    chosen = tuple(pair for pair in facing if pair.base.sha == baseline.sha)
+    if not head_runs and not chosen:
+        # Measured only beside some other commit. Its times can be shown, but not compared.
+        note = f"{head[:7]} was measured only in pairs with other commits."
+        return Plan(machine, (facing[-1].head,), Baseline(note=note))
+    history = _history(catalog, machine, baseline.sha) if head_runs else ()
+    return Plan(machine, head_runs, baseline, history, chosen, may_look_back=base is None)
+
+
+def _default_baseline(
+    catalog: Catalog, head: str, runs: Sequence[StoredRun], usable: Container[str | None], *, is_dirty: bool
+) -> Baseline:
+    """Return the nearest usable first-parent ancestor; for a branch, from its merge-base."""
+    graph, main = catalog.graph, catalog.default_branch
+    told = next((run.merge_base for run in reversed(runs) if run.merge_base), None)
+    on_branch = head not in catalog.mainline and (told is not None or any(run.branch for run in runs))
+    on_branch &= all(run.branch != main for run in runs)
+    note = None
+    if on_branch:
+        fork = told or graph.merge_base(head, catalog.mainline)
+        found = _nearest(enumerate(graph.first_parents(fork)), usable) if fork else None
+        if fork and found:
+            back, sha = found
+            note = f"The baseline is {fork[:7]}, the merge-base with {main}."
+            if back:
+                note = (
+                    f"The merge-base with {main}, {fork[:7]}, has no results. "
+                    f"The baseline is {sha[:7]}, {counted(back, 'commit')} back from it."
+                )
+            return Baseline(sha, back, fork, note)
+        note = f"No ancestor on {main} has results, so the baseline is an earlier commit of this branch."
+
+    # Local changes are compared with their own commit.
+    found = _nearest(islice(enumerate(graph.first_parents(head)), 0 if is_dirty else 1, None), usable)
+    if found is None:
+        return Baseline()
+    back, sha = found
+    if note is None and back > (0 if is_dirty else 1):
+        note = f"The baseline is {sha[:7]}, {counted(back, 'commit')} back: nothing nearer has results."
+    return Baseline(sha, back, note=note)
+
+
+def _nearest(line: Iterable[tuple[int, str]], usable: Container[str | None]) -> tuple[int, str] | None:
+    return next(((back, sha) for back, sha in line if sha in usable), None)
+
+
+def _history(catalog: Catalog, machine: StoredMachine, base: str | None) -> tuple[Point, ...]:
+    singles = catalog.singles[machine.id]
+    line = catalog.graph.first_parents(base) if base else ()
+    return tuple(islice((Point(sha, tuple(singles[sha])) for sha in line if sha in singles), HISTORY_COMMITS))

@@ -1,0 +1,105 @@
+"""Comparisons of what the store holds."""
+
+from collections.abc import Iterable, Sequence
+
+from poolservice.catalog import Catalog, Pair
+from poolservice.compare.cases import CaseList, merge_reruns
+from poolservice.compare.pair import add_paired_cases
+from poolservice.compare.plan import Plan, plan_commit, plan_run
+from poolservice.compare.report import build_comparison, changed_versions
+from poolservice.compare.separate import add_separate_cases
+from poolservice.comparison import Comparison, MachineBaseline, Revision
+from poolservice.errors import NotFound
+from poolservice.run_format import Result
+from poolservice.store import Store
+from poolservice.store.reader import Reader
+
+
+def compare_commits(
+    store: Store, project: str, head: str, base: str | None = None, machine: str | None = None
+) -> Comparison:
+    """Compare everything stored for two commits, each named by a SHA, its first digits or a branch."""
+    with store.reader() as reader:
+        catalog = Catalog(reader, project)
+        return carry_out(reader, catalog, *prepare_commits(catalog, head, base, machine))
+
+
+def compare_run(store: Store, project: str, run_id: str) -> Comparison:
+    """Compare one stored run, dirty or not, with its other side or else with its stored baseline."""
+    with store.reader() as reader:
+        catalog = Catalog(reader, project)
+        return carry_out(reader, catalog, *prepare_run(catalog, run_id))
+
+
+def prepare_commits(
+    catalog: Catalog, head: str, base: str | None = None, machine: str | None = None
+) -> tuple[Revision, list[Plan]]:
+    sha = catalog.resolve(head, "head")
+    plans = plan_commit(catalog, sha, catalog.resolve(base, "base") if base else None, machine)
+    return catalog.revision(sha), plans
+
+
+def prepare_run(catalog: Catalog, run_id: str) -> tuple[Revision, list[Plan]]:
+    run = catalog.runs.get(run_id)
+    if run is None:
+        raise NotFound("run", f"{run_id!r} is no run of this project")
+    return catalog.revision(run.sha, run), [plan_run(catalog, run)]
+
+
+def carry_out(reader: Reader, catalog: Catalog, head: Revision, plans: Sequence[Plan]) -> Comparison:
+    machines, case_lists = [], []
+    notes: list[str] = []
+    for plan in plans:
+        cases = CaseList(plan.machine.name, plan.machine.device)
+        before, after = _paired_results(reader, plan.pairs)
+        add_paired_cases(cases, before, after)
+        found = [plan.baseline.note]
+        if plan.head:
+            found += add_separate_cases(cases, reader, plan, skip=before.keys() | after.keys())
+        machine = _machine_baseline(reader, catalog, plan)
+        if len(plans) > 1:
+            found = found if machine.base else ["No baseline."]
+            found = [note and f"{machine.name} ({machine.device}): {note}" for note in found]
+        machines.append(machine)
+        case_lists.append(cases)
+        notes += filter(None, found)
+    return build_comparison(catalog.project.name, head, machines, case_lists, notes)
+
+
+def _paired_results(reader: Reader, pairs: Iterable[Pair]) -> tuple[dict[int, Result], dict[int, Result]]:
+    """Pool the pairs of several runs, series by series."""
+    sides = [(reader.results(pair.base.id), reader.results(pair.head.id)) for pair in pairs]
+    before = merge_reruns(item for base, _ in sides for item in base.items())
+    after = merge_reruns(item for _, head in sides for item in head.items())
+    if len(sides) == 1:
+        return before, after
+    for series_id in before.keys() & after.keys():
+        both = [
+            (base[series_id], head[series_id])
+            for base, head in sides
+            if series_id in base and series_id in head
+        ]
+        # Only whole pairs may join, or process i would meet a stranger on the other side.
+        whole = [(base.samples, head.samples) for base, head in both if base.samples and head.samples]
+        for side, pooled in enumerate((before, after)):
+            if pooled[series_id].samples:
+                pooled[series_id].samples = [process for samples in whole for process in samples[side]]
+    return before, after
+
+
+def _machine_baseline(reader: Reader, catalog: Catalog, plan: Plan) -> MachineBaseline:
+    paired_base = plan.pairs[-1].base if plan.pairs else None
+    base_run = paired_base or next(reversed(plan.base_runs), None)
+    changed = {}
+    if base_run:
+        head_id = plan.head_runs[-1].id
+        versions = reader.versions([base_run.id, head_id])
+        changed = changed_versions(versions[base_run.id], versions[head_id])
+    return MachineBaseline(
+        name=plan.machine.name,
+        device=plan.machine.device,
+        base=catalog.revision(plan.baseline.sha, paired_base) if base_run else None,
+        commits_back=plan.baseline.commits_back,
+        merge_base=plan.baseline.merge_base,
+        changed_versions=changed,
+    )
