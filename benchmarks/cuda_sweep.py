@@ -74,27 +74,47 @@ def random_poolings(count: int, seed: int) -> Iterator[tuple]:
         yield family, (8 * draw.randint(2, 24), *sizes), arguments
 
 
-def pooling_jobs(family: str, shape: tuple, arguments: tuple | int, dtype: torch.dtype, last: bool) -> list[Job]:
+def pooling_jobs(
+    family: str, shape: tuple, arguments: tuple | int, dtype: torch.dtype, last: bool
+) -> list[Job]:
     dims = len(shape) - 1
-    input = torch.randn(max(BYTES // dtype.itemsize // math.prod(shape), 1), *shape, dtype=dtype, device="cuda")
+    input = torch.randn(
+        max(BYTES // dtype.itemsize // math.prod(shape), 1), *shape, dtype=dtype, device="cuda"
+    )
     if last:
         input = input.movedim(1, -1).contiguous().movedim(-1, 1)
     sizes = ([], [arguments] * dims) if isinstance(arguments, int) else (window(dims, *arguments, False), [])
-    output = native.avg_pool(input.to("meta"), *sizes, True, None) if family == "avg" else native.max_pool(input.to("meta"), *sizes)
+    output = (
+        native.avg_pool(input.to("meta"), *sizes, True, None)
+        if family == "avg"
+        else native.max_pool(input.to("meta"), *sizes)
+    )
     gradient = torch.randn_like(output, device="cuda")
     moved = input.nbytes + output.nbytes
     name = f"{family} {'x'.join(map(str, shape))} {arguments} {str(dtype)[6:]} {'last' if last else 'first'}"
     if family == "avg":
         return [
             Job(f"{name} forward", lambda: (native.avg_pool(input, *sizes, True, None),), moved),
-            Job(f"{name} backward", lambda: (native.avg_pool_backward(gradient, *sizes, True, None, shape[1:], last),), moved),
+            Job(
+                f"{name} backward",
+                lambda: (native.avg_pool_backward(gradient, *sizes, True, None, shape[1:], last),),
+                moved,
+            ),
         ]
     taps = torch.zeros_like(native.max_pool_with_positions(input.to("meta"), *sizes, False)[1], device="cuda")
     taps.random_(4)
     return [
         Job(f"{name} forward", lambda: (native.max_pool(input, *sizes),), moved),
-        Job(f"{name} training", lambda: native.max_pool_with_positions(input, *sizes, False), moved + taps.nbytes),
-        Job(f"{name} backward", lambda: (native.max_pool_backward(gradient, taps, *sizes, shape[1:], last),), moved + taps.nbytes),
+        Job(
+            f"{name} training",
+            lambda: native.max_pool_with_positions(input, *sizes, False),
+            moved + taps.nbytes,
+        ),
+        Job(
+            f"{name} backward",
+            lambda: (native.max_pool_backward(gradient, taps, *sizes, shape[1:], last),),
+            moved + taps.nbytes,
+        ),
     ]
 
 
@@ -104,11 +124,18 @@ def alternatives(kernel: str) -> Iterator[dict[str, int]]:
         axes = {"tile_height": [1, 2, 4], "tile_width": [1, 2]}
         yield from ({"general_only": 1}, {"threads": 256}, {"tile_height": 2, "tile_width": 4})
         yield {"access_bytes": 8, "tile_height": 2, "tile_width": 2}
-        yield {"access_bytes": 8, "tile_height": 4, "tile_width": 2} if is_last else {"tile_height": 8, "tile_width": 1}
+        yield (
+            {"access_bytes": 8, "tile_height": 4, "tile_width": 2}
+            if is_last
+            else {"tile_height": 8, "tile_width": 1}
+        )
         if "Slide<1," not in kernel:
             yield {"tile_depth": 2}
     else:
-        axes = {"planes": [1, 2, 4, 8, 16], "slices": [1, 2, 4, 8, 16, 32, 64] if kernel.startswith("Reduce") else [0]}
+        axes = {
+            "planes": [1, 2, 4, 8, 16],
+            "slices": [1, 2, 4, 8, 16, 32, 64] if kernel.startswith("Reduce") else [0],
+        }
     for values in itertools.product(*axes.values()):
         yield dict(zip(axes, values, strict=True))
 
@@ -121,7 +148,11 @@ def kernel_for(job: Job, settings: dict[str, int]) -> tuple[str, str] | None:
         asked.append((target, variant))
         raise BuildError("only asking")
 
-    with overridden(**settings), mock.patch.object(targets, "requested", refuse), contextlib.suppress(RuntimeError):
+    with (
+        overridden(**settings),
+        mock.patch.object(targets, "requested", refuse),
+        contextlib.suppress(RuntimeError),
+    ):
         job.call()
     return asked[0] if asked else None
 
@@ -181,16 +212,24 @@ def main() -> None:
             with overridden(**settings):
                 for actual, wanted_result in zip(job.call(), expected, strict=True):
                     slack = 4 * torch.finfo(actual.dtype).eps if actual.is_floating_point() else 0
-                    assert torch.allclose(actual, wanted_result, rtol=slack, atol=4 * slack), (job.name, settings)
+                    assert torch.allclose(actual, wanted_result, rtol=slack, atol=4 * slack), (
+                        job.name,
+                        settings,
+                    )
                 share = job.bytes_moved / seconds(job.call) / bandwidth
             timed.append({"settings": settings, "kernel": request and request[1], "share": share})
         best = max(timed, key=lambda each: each["share"])
-        print(f"{job.name:58} {timed[0]['share']:4.0%}  best {best['share']:4.0%} {best['settings']}", flush=True)
+        print(
+            f"{job.name:58} {timed[0]['share']:4.0%}  best {best['share']:4.0%} {best['settings']}",
+            flush=True,
+        )
         records.append({"job": job.name, "timed": timed})
         if options.json:
             options.json.write_text(json.dumps(records))
     for label, pick in (("chosen", lambda shares: shares[0]), ("best", max)):
-        mean = statistics.geometric_mean(pick([each["share"] for each in record["timed"]]) for record in records)
+        mean = statistics.geometric_mean(
+            pick([each["share"] for each in record["timed"]]) for record in records
+        )
         print(f"{label}: {mean:.0%} of the copy bandwidth (geometric mean)")
 
 

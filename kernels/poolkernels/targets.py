@@ -1,5 +1,7 @@
 """What can be built: the torch ops, a CPU library per family and type, the CUDA launcher and its kernels."""
 
+import sys
+import sysconfig
 from pathlib import Path
 
 import torch
@@ -21,17 +23,19 @@ def torch_ops() -> Target:
     torch_folder = Path(torch.__file__).parent
     # Without -fopenmp, at::parallel_for quietly runs on one thread.
     flags = (*_SHARED_OBJECT, "-O2", "-fopenmp", f"-isystem{torch_folder / 'include'}")
+    python_headers = Path(sysconfig.get_path("include"))
+    direct = ["ops/direct.cpp"] if (python_headers / "Python.h").exists() else []
     return Target(
         label=f"the ops for torch {torch.__version__}",
         # Parsing torch's headers dominates, so the sources are joined into one unit per core of a small host.
         units={
             "ops.cpp": including("ops/backend.cpp", "ops/pool.cpp", "ops/extremum.cpp", "ops/schemas.cpp"),
-            "autograd.cpp": including("ops/pool_autograd.cpp", "ops/extremum_autograd.cpp"),
+            "autograd.cpp": including(*direct, "ops/pool_autograd.cpp", "ops/extremum_autograd.cpp"),
         },
-        compile=(*compiler.command, *flags, "-c"),
+        compile=(*compiler.command, *flags, f"-isystem{python_headers}", "-c"),
         link=(*compiler.command, "-shared", "-fopenmp"),
-        libraries=(f"-L{torch_folder / 'lib'}", "-lc10", "-ltorch_cpu", "-ldl"),
-        identity=f"{compiler.identity} {torch.__version__} {torch.version.git_version}",
+        libraries=(f"-L{torch_folder / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python", "-ldl"),
+        identity=f"{compiler.identity} {torch.__version__} {torch.version.git_version} {sys.version}",
     )
 
 
@@ -48,10 +52,17 @@ def cpu_library(family: str, element: str) -> Target:
 
 def cuda_launcher() -> Target:
     nvcc = cuda_compiler()
+    # The nvcc from PyPI looks for its runtime in lib64, and ships it in lib.
+    flags = (
+        "-std=c++20",
+        "-O2",
+        "-Xcompiler=-fPIC,-fvisibility=hidden",
+        f"-L{Path(nvcc.command[0]).parents[1]}/lib",
+    )
     return Target(
         label="the CUDA launcher",
         units={"launcher.cpp": including("cuda/runtime.cpp", *CUDA_LAUNCH_SOURCES)},
-        compile=(*nvcc.command, "-std=c++20", "-O2", "-Xcompiler=-fPIC,-fvisibility=hidden", "-shared"),
+        compile=(*nvcc.command, *flags, "-shared"),
         link=None,
         identity=nvcc.identity + host_compiler().identity,
     )

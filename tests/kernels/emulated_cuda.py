@@ -5,6 +5,7 @@ test_cuda_emulated.py starts it, in a process that has the sanitizer's runtime p
 
 import os
 import subprocess
+from functools import partial
 from pathlib import Path
 
 from poolkernels import targets
@@ -16,18 +17,22 @@ SANITIZED = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-
 
 def environment():
     def library(name):
-        return subprocess.check_output([*host_compiler().command, f"-print-file-name={name}"], text=True).strip()
+        return subprocess.check_output(
+            [*host_compiler().command, f"-print-file-name={name}"], text=True
+        ).strip()
 
     return {
         **os.environ,
         # ASan must come first, and needs the C++ runtime beside it to intercept exceptions.
         "LD_PRELOAD": f"{library('libasan.so')} {library('libstdc++.so')}",
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:alloc_dealloc_mismatch=0",
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])),
+        "PYTHONPATH": os.pathsep.join(
+            filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+        ),
     }
 
 
-def emulated(target, variant):
+def emulated(roots, target, variant):
     match target.split():
         case ["kernel", source]:
             text = targets.including("emulation/cuda_on_host.h") + targets.kernel_unit(source, variant)
@@ -43,11 +48,15 @@ def emulated(target, variant):
         compile=(*compiler.command, *flags, *SANITIZED),
         link=None,
         identity=compiler.identity,
-        roots=(CSRC, Path(__file__).parent),
+        roots=roots,
     )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--planted", type=Path, action="append", default=[], help="sources that replace ours")
 
 
 def pytest_configure(config):
     # The compilers must not inherit the sanitizer.
     del os.environ["LD_PRELOAD"]
-    targets.requested = emulated
+    targets.requested = partial(emulated, (*config.getoption("planted"), CSRC, Path(__file__).parent))

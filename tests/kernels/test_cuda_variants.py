@@ -96,21 +96,32 @@ def test_extremum_kernels(cuda, case):
     op, shape, other_shape, dtype, layout, tuning = EXTREMA[case]
     with overridden(**tuning):
         for fill in ("special", "randn"):
-            check(op, make(shape, dtype, fill, layout, cuda), make(other_shape, dtype, fill, device=cuda, seed=1))
+            check(
+                op,
+                make(shape, dtype, fill, layout, cuda),
+                make(other_shape, dtype, fill, device=cuda, seed=1),
+            )
 
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
         # Each draw compiles kernels of its own, which is slow under the sanitizers.
-        metafunc.parametrize("seed", range(12 if metafunc.config.pluginmanager.hasplugin("emulated_cuda") else 160))
+        metafunc.parametrize(
+            "seed", range(12 if metafunc.config.pluginmanager.hasplugin("emulated_cuda") else 160)
+        )
 
 
 def test_random_poolings(cuda, seed):
     draw = random.Random(seed)
-    dims, family = draw.choice([1, 2, 2, 3]), draw.choice(["max", "max", "avg", "adaptive_max", "adaptive_avg"])
+    dims, family = (
+        draw.choice([1, 2, 2, 3]),
+        draw.choice(["max", "max", "avg", "adaptive_max", "adaptive_avg"]),
+    )
     kernel = [draw.randint(1, (9, 5, 3)[dims - 1]) for _ in range(dims)]
     dilation = [draw.choice([1, 1, 2, 3]) if family == "max" else 1 for _ in kernel]
-    sizes = [(k - 1) * d + draw.randint(1, (90, 20, 7)[dims - 1]) for k, d in zip(kernel, dilation, strict=True)]
+    sizes = [
+        (k - 1) * d + draw.randint(1, (90, 20, 7)[dims - 1]) for k, d in zip(kernel, dilation, strict=True)
+    ]
     sizes[-1] += -sizes[-1] % draw.choice([1, 2, 4, 8])
     if "adaptive" in family:
         options = {"output_size": [draw.choice([1, 2, draw.randint(1, size + 2)]) for size in sizes]}
