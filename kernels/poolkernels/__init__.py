@@ -1,5 +1,6 @@
 """Pooling ops for torch, in CUDA C++ and vectorised CPU C++. They are compiled on first use."""
 
+from poolkernels import nn
 from poolkernels.build import BuildError
 from poolkernels.functional import (
     adaptive_avg_pool1d,
@@ -17,6 +18,8 @@ from poolkernels.functional import (
     maximum,
     minimum,
 )
+from poolkernels.native import load
+from poolkernels.nn import convert
 
 __all__ = [
     "BuildError",
@@ -29,9 +32,12 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "convert",
+    "load",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
     "maximum",
     "minimum",
+    "nn",
 ]

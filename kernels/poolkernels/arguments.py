@@ -1,4 +1,4 @@
-"""Turn the ways that torch lets users spell sizes into flat lists. Their values are checked in C++."""
+"""Turn the ways that torch lets users spell sizes into flat lists. Types are checked here, values in C++."""
 
 import operator
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 Size = int | Sequence[int]
-OutputSize = int | Sequence[int | None]
+# torch.nn types a bare None as an output size too, though no op takes it.
+OutputSize = int | Sequence[int | None] | None
 
 
 def window(
@@ -27,30 +28,33 @@ def window(
 
 def output_sizes(input: Tensor, output_size: OutputSize, dims: int) -> list[int]:
     if not isinstance(output_size, (tuple, list)):
-        return [_integer("output_size", output_size)] * dims
+        return [integer("output_size", output_size)] * dims
     if dims > 1 and input.dim() <= len(output_size):
         raise ValueError(f"output_size {output_size} needs an input of more than {input.dim()} dimensions")
     if len(output_size) != dims:
         raise RuntimeError(f"output_size must be one int or {dims} of them, got {output_size}")
     return [
-        input.size(axis - dims) if size is None and dims > 1 else _integer("output_size", size)
+        input.size(axis - dims) if size is None and dims > 1 else integer("output_size", size)
         for axis, size in enumerate(output_size)
     ]
 
 
+def require_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
+
+
 def _per_axis(name: str, size: Size, dims: int) -> list[int]:
-    if type(size) is int:
-        return [size] * dims
     if not isinstance(size, (tuple, list)):
-        return [_integer(name, size)] * dims
+        return [integer(name, size)] * dims
     if len(size) not in (1, dims):
         raise RuntimeError(f"{name} must be one int or {dims} of them, got {size}")
-    return [_integer(name, each) for each in size] * (dims // len(size))
+    return [integer(name, each) for each in size] * (dims // len(size))
 
 
-def _integer(name: str, value: object) -> int:
+def integer(name: str, value: object) -> int:
     if isinstance(value, (int, torch.SymInt)):
         return value  # type: ignore[return-value]  # a SymInt stays symbolic
     if not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must hold ints, not {type(value).__name__}")
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
     return operator.index(value)

@@ -38,8 +38,9 @@ class Target:
 
 
 def cache_folder() -> Path:
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("POOLKERNELS_CACHE") or user_cache / "poolkernels").absolute()
+    if chosen := os.environ.get("POOLKERNELS_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "poolkernels").absolute()
 
 
 def build(target: Target) -> Path:
@@ -48,9 +49,9 @@ def build(target: Target) -> Path:
     rules = _ninja_rules(target)
     digest = hashlib.sha256(repr((sorted(files.items()), rules, target.identity)).encode()).hexdigest()
     product = cache_folder() / f"{digest[:24]}{target.suffix}"
-    if product.exists():
-        return product
     try:
+        if product.exists():
+            return product
         product.parent.mkdir(parents=True, exist_ok=True)
         # The operating system frees this lock when its holder dies.
         with FileLock(product.with_suffix(".lock")):

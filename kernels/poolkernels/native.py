@@ -14,11 +14,11 @@ from poolkernels import targets
 from poolkernels.build import build
 from poolkernels.vmap import register_vmap_rules
 
+_NAMES = ("max_pool", "max_pool_with_positions", "avg_pool", "extremum", "extremum_out")
 _lock = threading.Lock()
-_loaded = False
+_library: ctypes.PyDLL | None = None
 
 
-@ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
 def _build_on_request(target: bytes, variant: bytes, answer: int, capacity: int) -> bool:
     """Write the product's path to `answer`, or else the error, which cannot be raised through C++."""
     try:
@@ -30,14 +30,30 @@ def _build_on_request(target: bytes, variant: bytes, answer: int, capacity: int)
     return built
 
 
-def __getattr__(name: str) -> Any:
-    global _loaded
-    if name.startswith("_"):
-        raise AttributeError(name)
+_Builder = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
+_builder = _Builder(_build_on_request)
+
+
+def load() -> None:
+    """Register the ops with torch, compiling them if need be. The first call of an op does this by itself."""
+    library()
+
+
+def library() -> ctypes.PyDLL:
+    global _library
     with _lock:
-        if not _loaded:
-            ctypes.CDLL(build(targets.torch_ops())).set_builder(_build_on_request)
+        if _library is None:
+            loaded = ctypes.PyDLL(str(build(targets.torch_ops())))
+            loaded.set_builder(_builder)
             register_vmap_rules()
-            _loaded = True
+            _library = loaded
+        return _library
+
+
+def __getattr__(name: str) -> Any:
+    # pickle and inspect probe every module for names, which must not start a build.
+    if name not in _NAMES:
+        raise AttributeError(name)
+    load()
     op = globals()[name] = getattr(torch.ops.poolkernels, name).default
     return op

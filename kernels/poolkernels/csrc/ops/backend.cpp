@@ -1,8 +1,11 @@
 #include "ops/backend.h"
 
+#include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
 #include <c10/core/DeviceGuard.h>
 #include <dlfcn.h>
 
@@ -10,6 +13,8 @@
 #include <string>
 #include <tuple>
 #include <vector>
+
+#include "ops/ops.h"
 
 namespace pool {
 namespace {
@@ -92,6 +97,14 @@ std::optional<ElementType> element_type(c10::ScalarType dtype) {
     case at::kLong: return ElementType{"int64_t", 8, false};
     default: return std::nullopt;
   }
+}
+
+Tensor allocate(Sizes shape, Sizes strides, c10::Device device, at::ScalarType dtype) {
+  // Going past the dispatcher saves a tenth of a tiny call, but only its kernel fills in deterministic mode.
+  if (device.is_cpu() && !at::globalContext().deterministicAlgorithms()) {
+    return at::detail::empty_strided_cpu(C10_AS_INTARRAYREF_SLOW(shape), C10_AS_INTARRAYREF_SLOW(strides), dtype);
+  }
+  return at::empty_strided_symint(shape, strides, at::device(device).dtype(dtype));
 }
 
 void run_on(c10::Device device, const PoolCall& call) {

@@ -10,11 +10,11 @@ namespace pool {
 
 inline Tensor broadcast_sum(const Tensor& gradient, Sizes shape) {
   const Sizes full = gradient.sym_sizes();
-  if (full == shape) return gradient;
-  if (gradient.sym_numel() == 0) return gradient.new_zeros_symint(shape);
+  if (std::ranges::equal(full, shape, surely_equal)) return gradient;
+  if (surely_equal(gradient.sym_numel(), 0)) return gradient.new_zeros_symint(shape);
   c10::SymDimVector kept(full.size() - shape.size(), 1);
   kept.append(shape.begin(), shape.end());
-  const auto is_summed = [&](int64_t dim) { return kept[dim] != full[dim]; };
+  const auto is_summed = [&](int64_t dim) { return !surely_equal(kept[dim], full[dim]); };
 
   // Runs of dimensions, fastest first, fill the slots of a channels-last 3d pool. Odd slots are summed.
   enum { Channels, Width, Height, Depth, Planes };
@@ -22,7 +22,7 @@ inline Tensor broadcast_sum(const Tensor& gradient, Sizes shape) {
   const auto fill_slots = [&] {
     c10::SymDimVector slots(1, 1);
     for (const int64_t dim : order) {
-      if (full[dim] == 1) continue;
+      if (surely_equal(full[dim], 1)) continue;
       if (is_summed(dim) == (slots.size() % 2 == 1)) slots.push_back(1);
       slots.back() *= full[dim];
     }

@@ -2,22 +2,13 @@
 // torch.func and beside forward mode.
 #pragma once
 
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include <algorithm>
 
-#include "ops/ops.h"
-
-// Calls an op of ops.h through the dispatcher.
-#define POOL_OP(op)                                                                                                 \
-  ([]() -> const auto& {                                                                                            \
-    static const auto handle =                                                                                      \
-        c10::Dispatcher::singleton().findSchemaOrThrow("poolkernels::" #op, "").typed<decltype(pool::op)>();        \
-    return handle;                                                                                                  \
-  }().call)
+#include "ops/dispatch.h"
 
 namespace pool {
 

@@ -1,9 +1,9 @@
 // maximum and minimum: broadcasting, type promotion and the result's layout, for CPU, CUDA, meta and out=.
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
-#include <ATen/native/Resize.h>
 #include <ATen/native/TypeProperties.h>
-#include <ATen/ops/empty_strided.h>
+
+#include <algorithm>
 
 #include "ops/backend.h"
 #include "ops/ops.h"
@@ -14,7 +14,18 @@ namespace {
 // 0 along a dimension that the operand is broadcast over.
 c10::SymInt broadcast_stride(const Tensor& operand, Sizes shape, int64_t dim) {
   const int64_t own = dim - (int64_t(shape.size()) - operand.dim());
-  return own < 0 || operand.sym_size(own) != shape[dim] ? 0 : operand.sym_stride(own);
+  return own < 0 || !surely_equal(operand.sym_size(own), shape[dim]) ? 0 : operand.sym_stride(own);
+}
+
+// Whether an operand is known to have this very shape, in row-major order. Most are, and skip the general rules.
+bool is_flat(const Tensor& operand, Sizes shape) {
+  const auto known_shape = c10::asIntArrayRefSlowOpt(shape);
+  return known_shape && !operand.unsafeGetTensorImpl()->has_symbolic_sizes_strides() &&
+         operand.sizes() == *known_shape && operand.is_contiguous();
+}
+
+bool are_flat(c10::ArrayRef<Tensor> operands, Sizes shape) {
+  return std::ranges::all_of(operands, [&](const Tensor& operand) { return is_flat(operand, shape); });
 }
 
 // Operands {a, b} or {a, b, gradient}, checked, and the result that they ask for.
@@ -24,8 +35,10 @@ class Broadcast {
     const char* name = minimum ? "minimum" : "maximum";
     at::native::ResultTypeState promotion = {};
     for (const Tensor& operand : operands_) {
+      check_supported(operand);
       TORCH_CHECK(!operand.is_complex(), name, " is not defined for complex tensors, which have no order");
-      shape_ = at::infer_size_symdimvector(shape_, operand.sym_sizes());
+      if (shape_.empty()) shape_ = c10::SymDimVector(operand.sym_sizes());
+      else if (!is_flat(operand, shape_)) shape_ = at::infer_size_symdimvector(shape_, operand.sym_sizes());
       if (&operand < operands_.begin() + 2) promotion = at::native::update_result_type_state(operand, promotion);
       if (!operand.is_cpu()) device_ = operand.device();
     }
@@ -42,7 +55,7 @@ class Broadcast {
   c10::Device device() const { return device_; }
 
   c10::SymDimVector strides() const { return dense_strides(shape_, stride_order(operands_, shape_)); }
-  Tensor allocate() const { return at::empty_strided_symint(shape_, strides(), at::device(device_).dtype(dtype_)); }
+  Tensor allocate() const { return pool::allocate(shape_, strides(), device_, dtype_); }
 
   // Either result may be undefined. Two results have the same strides.
   void run(const Tensor& first, const Tensor& second) {
@@ -55,10 +68,15 @@ class Broadcast {
     }
     call.results[0] = first.defined() ? first.mutable_data_ptr() : nullptr;
     call.results[1] = second.defined() ? second.mutable_data_ptr() : nullptr;
-    for (const int64_t dim : stride_order(result, shape_)) {
-      if (result.size(dim) > 1) add_dimension(call, result, dim);
+    if (result.numel() == 1 || (result.is_contiguous() && are_flat(operands_, shape_))) {
+      call.sizes[call.dims++] = result.numel();
+      call.result_strides[0] = 1;
+      for (auto& strides : call.source_strides) strides[0] = 1;
+    } else {
+      for (const int64_t dim : stride_order(result, shape_)) {
+        if (result.size(dim) > 1) add_dimension(call, result, dim);
+      }
     }
-    if (call.dims == 0) call.sizes[call.dims++] = call.result_strides[0] = 1;
     run_on(device_, call);
   }
 
@@ -66,7 +84,7 @@ class Broadcast {
   Tensor converted(const Tensor& operand) const {
     if (operand.device() == device_) return operand.scalar_type() == dtype_ ? operand : operand.to(dtype_);
     // A fill, unlike a copy from the host, neither waits for the GPU nor breaks a CUDA graph.
-    return at::empty_strided({}, {}, at::device(device_).dtype(dtype_)).fill_(operand.to(dtype_).item());
+    return pool::allocate({}, {}, device_, dtype_).fill_(operand.to(dtype_).item());
   }
 
   // Joins it to the last dimension if every tensor runs straight on.
@@ -102,16 +120,18 @@ c10::DimVector stride_order(c10::ArrayRef<Tensor> operands, Sizes shape) {
   const auto is_faster = [&](int64_t dim, int64_t than) -> std::optional<bool> {
     for (const Tensor& operand : operands) {
       const auto own = broadcast_stride(operand, shape, dim), other = broadcast_stride(operand, shape, than);
-      if (own == 0 || other == 0) continue;
-      if (own != other) return own < other;
-      if (shape[dim] < shape[than]) return true;
+      if (surely_equal(own, 0) || surely_equal(other, 0)) continue;
+      if (!surely_equal(own, other)) return surely_less(own, other);
+      if (surely_less(shape[dim], shape[than])) return true;
     }
     return std::nullopt;
   };
+  const bool keeps_order = are_flat(operands, shape);
   c10::DimVector order;
   for (int64_t dim = shape.size() - 1; dim >= 0; --dim) {
     int64_t place = order.size();
     order.push_back(dim);
+    if (keeps_order) continue;
     for (int64_t earlier = place - 1; earlier >= 0; --earlier) {
       const auto faster = is_faster(dim, order[earlier]);
       if (faster == false) break;
@@ -130,31 +150,25 @@ Tensor extremum(const Tensor& a, const Tensor& b, bool minimum) {
 
 void extremum_out(const Tensor& a, const Tensor& b, bool minimum, const Tensor& out) {
   Broadcast broadcast(minimum, {a, b});
-  TORCH_CHECK(out.device() == broadcast.device(), "out is on ", out.device(), ", but the result is on ", broadcast.device());
-  TORCH_CHECK(at::canCast(broadcast.dtype(), out.scalar_type()), "out is ", out.scalar_type(), ", but the result is ",
-              broadcast.dtype());
-  if (out.sym_sizes() != broadcast.shape()) {
-    TORCH_CHECK(!out.is_same(a) && !out.is_same(b), "out is an input of shape ", out.sym_sizes(),
-                ", but the result has shape ", broadcast.shape());
-    const auto strides = broadcast.strides();
-    at::native::resize_output_symint(out, broadcast.shape());
-    out.as_strided__symint(broadcast.shape(), strides);
-  }
+  check_supported(out);
+  TORCH_CHECK(out.device() == broadcast.device(), "out is on ", out.device(), ", but the result is on ",
+              broadcast.device());
+  TORCH_CHECK(out.scalar_type() == broadcast.dtype() && out.sym_sizes() == broadcast.shape(),
+              "out must have the shape and dtype of the result");
+  if (out.is_meta()) return;
   at::assert_no_internal_overlap(out);
   at::assert_no_partial_overlap(out, a);
   at::assert_no_partial_overlap(out, b);
-  if (out.scalar_type() == broadcast.dtype()) broadcast.run(out, {});
-  else out.copy_(extremum(a, b, minimum));
+  broadcast.run(out, {});
 }
 
-std::vector<Tensor> extremum_backward(const Tensor& gradient, const Tensor& a, const Tensor& b, bool minimum,
-                                      bool for_a, bool for_b) {
+std::tuple<Tensor, Tensor> extremum_backward(const Tensor& gradient, const Tensor& a, const Tensor& b, bool minimum,
+                                             bool for_a, bool for_b) {
   Broadcast broadcast(minimum, {a, b, gradient});
   TORCH_CHECK(at::isFloatingType(broadcast.dtype()) && (for_a || for_b), "there is no gradient to compute");
   const Tensor first = for_a ? broadcast.allocate() : Tensor(), second = for_b ? broadcast.allocate() : Tensor();
   broadcast.run(first, second);
-  if (for_a && for_b) return {first, second};
-  return {for_a ? first : second};
+  return {for_a ? first : second.new_empty({0}), for_b ? second : first.new_empty({0})};
 }
 
 }  // namespace pool

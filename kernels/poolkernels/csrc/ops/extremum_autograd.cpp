@@ -8,7 +8,8 @@ namespace {
 // One of the two may be undefined.
 Tensor merge(const Tensor& from_a, const Tensor& from_b, const Tensor& a, const Tensor& b, bool minimum) {
   const auto share = [&](const Tensor& from, bool is_a) {
-    return POOL_OP(extremum_backward)(from, a, b, minimum, is_a, !is_a)[0];
+    const auto [to_a, to_b] = POOL_OP(extremum_backward)(from, a, b, minimum, is_a, !is_a);
+    return is_a ? to_a : to_b;
   };
   if (from_a.defined() && from_b.defined()) return share(from_a, true).add(share(from_b, false));
   return from_a.defined() ? share(from_a, true) : share(from_b, false);
@@ -21,9 +22,10 @@ Tensor tracked_extremum(const Tensor& a, const Tensor& b, bool minimum) {
            [minimum](const Tensors& gradients, const Tensors& saved, const torch::autograd::Node& node) {
              const bool for_a = node.task_should_compute_output(0), for_b = node.task_should_compute_output(1);
              if (!for_a && !for_b) return Tensors(2);
-             const Tensors shares = POOL_OP(extremum_backward)(gradients[0], saved[0], saved[1], minimum, for_a, for_b);
-             return Tensors{for_a ? broadcast_sum(shares.front(), saved[0].sym_sizes()) : Tensor(),
-                            for_b ? broadcast_sum(shares.back(), saved[1].sym_sizes()) : Tensor()};
+             const auto [to_a, to_b] =
+                 POOL_OP(extremum_backward)(gradients[0], saved[0], saved[1], minimum, for_a, for_b);
+             return Tensors{for_a ? broadcast_sum(to_a, saved[0].sym_sizes()) : Tensor(),
+                            for_b ? broadcast_sum(to_b, saved[1].sym_sizes()) : Tensor()};
            });
   }
   if (tangent(a).defined() || tangent(b).defined()) {
@@ -32,21 +34,25 @@ Tensor tracked_extremum(const Tensor& a, const Tensor& b, bool minimum) {
   return result;
 }
 
-Tensors tracked_extremum_backward(const Tensor& gradient, const Tensor& a, const Tensor& b, bool minimum, bool for_a,
-                                  bool for_b) {
-  Tensors shares = below_autograd([&] { return POOL_OP(extremum_backward)(gradient, a, b, minimum, for_a, for_b); });
+std::tuple<Tensor, Tensor> tracked_extremum_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
+                                                     bool minimum, bool for_a, bool for_b) {
+  const auto [to_a, to_b] =
+      below_autograd([&] { return POOL_OP(extremum_backward)(gradient, a, b, minimum, for_a, for_b); });
   if (compute_requires_grad(gradient)) {
-    attach("PoolkernelsExtremumDoubleBackward", {gradient}, shares, {a, b},
-           [=, shape = c10::SymDimVector(gradient.sym_sizes())](const Tensors& from, const Tensors& saved, const auto&) {
-             const Tensor from_a = for_a ? from.front() : Tensor(), from_b = for_b ? from.back() : Tensor();
+    const c10::SymDimVector shape(gradient.sym_sizes());
+    attach("PoolkernelsExtremumDoubleBackward", {gradient}, {to_a, to_b}, {a, b},
+           [=](const Tensors& from, const Tensors& saved, const auto&) {
+             const Tensor from_a = for_a ? from[0] : Tensor(), from_b = for_b ? from[1] : Tensor();
+             if (!from_a.defined() && !from_b.defined()) return Tensors(1);
              return Tensors{broadcast_sum(merge(from_a, from_b, saved[0], saved[1], minimum), shape)};
            });
   }
   if (tangent(gradient).defined()) {
-    const Tensors tangents = POOL_OP(extremum_backward)(tangent(gradient), a, b, minimum, for_a, for_b);
-    for (size_t i = 0; i < shares.size(); ++i) set_tangent(shares[i], tangents[i]);
+    const auto [tangent_a, tangent_b] = POOL_OP(extremum_backward)(tangent(gradient), a, b, minimum, for_a, for_b);
+    set_tangent(to_a, tangent_a);
+    set_tangent(to_b, tangent_b);
   }
-  return shares;
+  return {to_a, to_b};
 }
 
 void tracked_extremum_out(const Tensor& a, const Tensor& b, bool minimum, const Tensor& out) {

@@ -25,13 +25,25 @@ Tensor avg_pool_backward(const Tensor& gradient, Ints window, Sizes output_size,
                          std::optional<int64_t> divisor, Sizes input_size, bool channels_last);
 
 Tensor extremum(const Tensor& a, const Tensor& b, bool minimum);
+// `out` has the result's shape and dtype already.
 void extremum_out(const Tensor& a, const Tensor& b, bool minimum, const Tensor& out);
-// The wanted gradients only, in the broadcast shape and the promoted dtype.
-std::vector<Tensor> extremum_backward(const Tensor& gradient, const Tensor& a, const Tensor& b, bool minimum,
-                                      bool for_a, bool for_b);
+// The gradients of a and b, in the broadcast shape and the promoted dtype. One that is not wanted is empty.
+std::tuple<Tensor, Tensor> extremum_backward(const Tensor& gradient, const Tensor& a, const Tensor& b, bool minimum,
+                                             bool for_a, bool for_b);
 
 inline int spatial_dims(Ints window, Sizes output_size) {
   return window.empty() ? output_size.size() : window.size() / 4;
+}
+
+// False also where the answer depends on data that a traced graph will only see when it runs.
+inline bool surely_equal(const c10::SymInt& a, const c10::SymInt& b) { return TORCH_GUARD_OR_FALSE(a.sym_eq(b)); }
+inline bool surely_less(const c10::SymInt& a, const c10::SymInt& b) { return TORCH_GUARD_OR_FALSE(a.sym_lt(b)); }
+
+inline void check_supported(const Tensor& tensor) {
+  TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested(),
+                              "poolkernels takes dense tensors: not sparse, nested, quantized or MKL-DNN ones");
+  TORCH_CHECK_NOT_IMPLEMENTED(tensor.is_cpu() || tensor.is_cuda() || tensor.is_meta(),
+                              "poolkernels runs on the CPU and on CUDA, got a tensor on ", tensor.device());
 }
 
 bool is_channels_last(const Tensor& input, int dims);
@@ -49,5 +61,7 @@ inline c10::SymDimVector dense_strides(Sizes shape, Ints order) {
   }
   return strides;
 }
+
+Tensor allocate(Sizes shape, Sizes strides, c10::Device device, at::ScalarType dtype);
 
 }  // namespace pool

@@ -6,11 +6,14 @@ namespace pool {
 namespace {
 
 PoolShape forward_shape(Reduction reduction, const Tensor& input, Ints window, Sizes output_size) {
-  return {reduction, input.sym_sizes(), window, output_size, is_channels_last(input, spatial_dims(window, output_size))};
+  check_supported(input);
+  const bool channels_last = is_channels_last(input, spatial_dims(window, output_size));
+  return {reduction, input.sym_sizes(), window, output_size, channels_last};
 }
 
 PoolShape backward_shape(Reduction reduction, const Tensor& gradient, Ints window, Sizes output_size,
                          Sizes input_size, bool channels_last) {
+  check_supported(gradient);
   c10::SymDimVector input(gradient.sym_sizes().slice(0, std::max<int64_t>(gradient.dim() - input_size.size(), 0)));
   input.append(input_size.begin(), input_size.end());
   PoolShape shape(reduction, input, window, output_size, channels_last);
@@ -24,7 +27,8 @@ PoolShape backward_shape(Reduction reduction, const Tensor& gradient, Ints windo
 
 ElementType checked_type(Pass pass, const PoolShape& shape, at::ScalarType dtype) {
   const auto type = element_type(dtype);
-  const bool takes_integer = pass == Pass::MaxForward ? dtype != at::kBool : pass == Pass::AvgForward && dtype == at::kLong;
+  const bool takes_integer =
+      pass == Pass::MaxForward ? dtype != at::kBool : pass == Pass::AvgForward && dtype == at::kLong;
   TORCH_CHECK_NOT_IMPLEMENTED(type && (type->floating || (takes_integer && !shape.adaptive())), shape.name(),
                               " is not implemented for ", dtype);
   return *type;
@@ -46,7 +50,7 @@ Divisor checked_divisor(const PoolShape& shape, bool include_padding, std::optio
 Tensor run(Pass pass, const PoolShape& shape, const Tensor& source, const Tensor& positions, Divisor divisor = {}) {
   const ElementType type = checked_type(pass, shape, source.scalar_type());
   const bool is_backward = pass == Pass::MaxBackward || pass == Pass::AvgBackward;
-  Tensor result = shape.allocate(is_backward ? shape.input() : shape.output(), source.options());
+  Tensor result = shape.allocate(is_backward ? shape.input() : shape.output(), source.device(), source.scalar_type());
   if (source.is_meta() || result.numel() == 0) return result;
 
   const Tensor dense_source = shape.dense(source);
@@ -63,10 +67,17 @@ Tensor run(Pass pass, const PoolShape& shape, const Tensor& source, const Tensor
 
 }  // namespace
 
+// torch's rule for suggest_memory_format, extended to 1d and to batches whose size depends on data.
 bool is_channels_last(const Tensor& input, int dims) {
   if (input.dim() != dims + 2) return false;
-  if (dims == 1) return input.sym_stride(1) < input.sym_stride(2) && is_channels_last(input.unsqueeze(2), 2);
-  return input.suggest_memory_format() != at::MemoryFormat::Contiguous;
+  const Sizes sizes = input.sym_sizes(), strides = input.sym_strides();
+  c10::SymInt spanned = strides[1] * sizes[1];
+  for (int dim = dims + 1; dim >= 2; --dim) {
+    if (surely_less(strides[dim], spanned)) return false;
+    spanned = strides[dim] * sizes[dim];
+  }
+  const bool can_tell = !surely_equal(strides[1], 0) && !surely_equal(spanned, strides[1]);
+  return can_tell && !surely_less(strides[0], spanned);
 }
 
 Tensor max_pool(const Tensor& input, Ints window, Sizes output_size) {
@@ -76,7 +87,7 @@ Tensor max_pool(const Tensor& input, Ints window, Sizes output_size) {
 std::tuple<Tensor, Tensor> max_pool_with_positions(const Tensor& input, Ints window, Sizes output_size, bool indices) {
   const PoolShape shape = forward_shape(Reduction::Max, input, window, output_size);
   const auto dtype = !indices && shape.taps_fit_a_byte() ? at::kByte : at::kLong;
-  const Tensor positions = shape.allocate(shape.output(), input.options().dtype(dtype));
+  const Tensor positions = shape.allocate(shape.output(), input.device(), dtype);
   return {run(Pass::MaxForward, shape, input, positions), positions};
 }
 

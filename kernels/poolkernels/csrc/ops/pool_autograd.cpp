@@ -51,8 +51,12 @@ struct Linear {
 bool is_tracked(const Tensor& tensor) { return compute_requires_grad(tensor) || tangent(tensor).defined(); }
 
 Tensor tracked_max_pool(const Tensor& input, Ints window, Sizes output_size) {
-  if (is_tracked(input)) return std::get<0>(POOL_OP(max_pool_with_positions)(input, window, output_size, false));
-  return below_autograd([&] { return POOL_OP(max_pool)(input, window, output_size); });
+  if (!is_tracked(input)) return below_autograd([&] { return POOL_OP(max_pool)(input, window, output_size); });
+  // Asking whether an adaptive window of unknown size fits a byte would tie a traced graph to the answer.
+  const auto spatial = input.sym_sizes().slice(std::max<int64_t>(input.dim() - output_size.size(), 0));
+  const bool indices = std::ranges::any_of(spatial, &c10::SymInt::is_symbolic) ||
+                       std::ranges::any_of(output_size, &c10::SymInt::is_symbolic);
+  return std::get<0>(POOL_OP(max_pool_with_positions)(input, window, output_size, indices));
 }
 
 std::tuple<Tensor, Tensor> tracked_max_pool_with_positions(const Tensor& input, Ints window, Sizes output_size,
@@ -79,7 +83,8 @@ Tensor tracked_max_pool_backward(const Tensor& gradient, const Tensor& positions
 
 Tensor tracked_avg_pool(const Tensor& input, Ints window, Sizes output_size, bool include_padding,
                         std::optional<int64_t> divisor) {
-  Tensor result = below_autograd([&] { return POOL_OP(avg_pool)(input, window, output_size, include_padding, divisor); });
+  Tensor result =
+      below_autograd([&] { return POOL_OP(avg_pool)(input, window, output_size, include_padding, divisor); });
   if (is_tracked(input)) {
     Linear(input, window, output_size).averaging(include_padding, divisor).differentiate(true, input, result, {});
   }

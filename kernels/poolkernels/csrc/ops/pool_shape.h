@@ -1,8 +1,6 @@
 // The one argument check and the one shape rule of all pooling ops. Sizes may be symbolic.
 #pragma once
 
-#include <ATen/ops/empty_strided.h>
-
 #include "core/window.h"
 #include "ops/ops.h"
 
@@ -41,16 +39,17 @@ class PoolShape {
     return taps <= kMostByteTaps;
   }
 
-  Tensor allocate(Sizes sizes, const at::TensorOptions& options) const {
-    return at::empty_strided_symint(sizes, strides(sizes), options);
+  Tensor allocate(Sizes sizes, c10::Device device, at::ScalarType dtype) const {
+    return pool::allocate(sizes, strides(sizes), device, dtype);
   }
 
   // The tensor itself if it already lies as the kernels read it, or else a copy that does.
   Tensor dense(const Tensor& tensor) const {
+    if (!channels_last_ && tensor.is_contiguous()) return tensor;
     const auto wanted = strides(tensor.sym_sizes());
     for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
       if (tensor.size(dim) > 1 && tensor.stride(dim) != wanted[dim]) {
-        return allocate(tensor.sym_sizes(), tensor.options()).copy_(tensor);
+        return allocate(tensor.sym_sizes(), tensor.device(), tensor.scalar_type()).copy_(tensor);
       }
     }
     return tensor;

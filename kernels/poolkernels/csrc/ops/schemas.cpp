@@ -6,7 +6,9 @@ namespace pool {
 TORCH_LIBRARY(poolkernels, library) {
   const auto define = [&](const std::string& name, const char* signature, auto function) {
     library.def((name + signature).c_str(), {at::Tag::pt2_compliant_tag});
-    for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA, c10::DispatchKey::Meta}) {
+    // These cover every device and layout, so that `check_supported` can say what is wrong with one.
+    using Key = c10::DispatchKey;
+    for (const Key key : {Key::CompositeExplicitAutograd, Key::Meta, Key::NestedTensorCPU, Key::NestedTensorCUDA}) {
       library.impl(name.c_str(), torch::dispatch(key, function));
     }
   };
@@ -29,7 +31,8 @@ TORCH_LIBRARY(poolkernels, library) {
   define("extremum", "(Tensor a, Tensor b, bool minimum) -> Tensor", &extremum);
   define("extremum_out", "(Tensor a, Tensor b, bool minimum, Tensor(a!) out) -> ()", &extremum_out);
   define("extremum_backward",
-         "(Tensor gradient, Tensor a, Tensor b, bool minimum, bool for_a, bool for_b) -> Tensor[]", &extremum_backward);
+         "(Tensor gradient, Tensor a, Tensor b, bool minimum, bool for_a, bool for_b) -> (Tensor, Tensor)",
+         &extremum_backward);
 }
 
 }  // namespace pool
