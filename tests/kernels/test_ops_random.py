@@ -1,0 +1,34 @@
+"""Random shapes, layouts and arguments in every dtype, on inputs large enough to be split among threads."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from oracle import EXTREMA, FLOATS, INTEGERS, POOLS
+from random_calls import extremum_calls, pool_calls, seeded
+
+
+def most_elements(device):
+    # On a GPU, each new geometry of a large input costs a compile.
+    return 60_000 if device == "cpu" else 8000
+
+
+@pytest.mark.parametrize("op", POOLS)
+@seeded(100)
+@given(data=st.data())
+def test_pool_of_floats(op, device, data):
+    data.draw(pool_calls(op, FLOATS, most_elements(device))).check(device)
+
+
+@pytest.mark.parametrize("op", [op for op in POOLS if "adaptive" not in op])
+@seeded(50)
+@given(data=st.data())
+def test_pool_of_integers(op, device, data):
+    data.draw(pool_calls(op, INTEGERS if "max" in op else ["int64"], most_elements(device))).check(device)
+
+
+@pytest.mark.parametrize("op", EXTREMA)
+@pytest.mark.parametrize("dtypes", [FLOATS, (*FLOATS, *INTEGERS, "bool")], ids=["floats", "all"])
+@seeded(100)
+@given(data=st.data())
+def test_extremum(op, dtypes, device, data):
+    data.draw(extremum_calls(op, dtypes, most_elements(device))).check(device)
