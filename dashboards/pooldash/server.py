@@ -1,5 +1,6 @@
 """Put the API and the pages together, and serve them."""
 
+import gc
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,8 @@ from poolservice.api.access import Access, is_loopback
 from poolservice.api.app import create_api
 from poolservice.errors import InvalidInput
 from poolservice.store import Store
+
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 def create_app(store: Store, *, host: str = "127.0.0.1") -> FastAPI:
@@ -30,6 +33,8 @@ def serve(
     app = create_app(store, host=host)
     with _listen(host, port) as listener, suppress(KeyboardInterrupt):
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5))
+        # A large run is a million small objects with no cycles. Scanning them again and again is waste.
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         on_ready(_url(listener))
         server.run([listener])
 

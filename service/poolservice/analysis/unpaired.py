@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import polygamma, stdtr, stdtrit
+from scipy.special import chdtri, polygamma, stdtr, stdtrit
 
 from poolservice.analysis import padded
 from poolservice.analysis.judgement import MIN_CHANGE, Floats, Judgement, false_discovery_cutoff, judge
@@ -13,7 +13,8 @@ from poolservice.analysis.judgement import MIN_CHANGE, Floats, Judgement, false_
 _MIN_HISTORY = 6
 _FALSE_DISCOVERY_RATE = 0.01
 _MIN_SPREAD = 0.003
-_ASSUMED_SPREAD = 0.05  # Between processes, when no case has two.
+_ASSUMED_SPREAD = 0.1  # Between processes, when no case has two.
+_WIDE_SPREAD = 0.05
 _ASSUMED_FREEDOM = 30
 _MEDIAN_ERROR = 1.2  # A median's standard error over a mean's, for a few normal values.
 _MAD_TO_SD = 1.4826
@@ -49,7 +50,9 @@ def judge_runs(report: Report) -> list[Finding]:
     change = padded.medians(report.head) - padded.medians(report.base)
     spread, freedom = _process_spread(report)
     error = spread * np.hypot(_median_error(report.base), _median_error(report.head))
-    least = np.clip(_LEAST_CHANGE_IN_SPREADS * spread, *np.log1p(_LEAST_CHANGE_RANGE))
+    # A neighbour that disturbed some cases in a few processes may have hit another in all of them.
+    feared = np.maximum(spread, np.quantile(spread, 0.9))
+    least = np.clip(_LEAST_CHANGE_IN_SPREADS * feared, *np.log1p(_LEAST_CHANGE_RANGE))
     if np.isnan(spread).all():
         error = np.full_like(change, _ASSUMED_SPREAD * np.sqrt(2))
         least = np.full_like(change, np.log1p(_LEAST_CHANGE_RANGE[1]))
@@ -68,7 +71,9 @@ def judge_runs(report: Report) -> list[Finding]:
     p_values = 2 * stdtr(freedom, -np.maximum(np.abs(change) - excused, 0) / error)
     family = p_values[report.is_subject] if report.is_subject.any() else p_values
     cutoff = false_discovery_cutoff(family, _FALSE_DISCOVERY_RATE)
-    threshold = np.maximum(least, error * _t_quantile(freedom, cutoff))
+    # Disturbances only ever slow a process, so the slower side's best processes must show the change too.
+    slack = np.where(change > 0, _slack(report.head), _slack(report.base))
+    threshold = np.maximum.reduce([least, least / 2 + slack, error * _t_quantile(freedom, cutoff)])
     half_width = error * _t_quantile(freedom, 0.1) + np.abs(drift)
     is_excused = (np.abs(change) >= threshold) & (np.abs(change) < threshold + excused)
 
@@ -91,6 +96,12 @@ def _median_error(table: Floats) -> Floats:
     return np.asarray(np.where(processes > 2, _MEDIAN_ERROR, 1) / np.sqrt(processes))
 
 
+def _slack(table: Floats) -> Floats:
+    """Return how far each median lies above the fastest process; with many, above the fastest seventh."""
+    fast = np.sort(table, axis=1)[np.arange(len(table)), padded.counts(table) // 7]
+    return np.asarray(padded.medians(table) - fast)
+
+
 def _process_spread(report: Report) -> tuple[Floats, Floats]:
     """Return each case's standard deviation between processes, and its degrees of freedom."""
     sides = [table - padded.medians(table)[:, None] for table in (report.base, report.head)]
@@ -103,7 +114,7 @@ def _process_spread(report: Report) -> tuple[Floats, Floats]:
         return np.asarray(squares / np.maximum(freedom, 1))
 
     # One disturbed process must not hide a change that all the others show.
-    usual = min(float(np.sqrt(np.median(variance(np.inf)[freedom > 0]))), _ASSUMED_SPREAD)
+    usual = min(float(np.sqrt(np.median(variance(np.inf)[freedom > 0]))), _WIDE_SPREAD)
     own = _MAD_TO_SD * padded.medians(np.abs(np.hstack(sides)))
     return _moderate(variance(3 * np.maximum(own, usual)[:, None]), freedom)
 
@@ -119,7 +130,12 @@ def _moderate(variance: Floats, freedom: Floats) -> tuple[Floats, Floats]:
     if len(logs) >= _ENOUGH_CASES:
         unexplained = logs.var(ddof=1) - polygamma(1, np.median(half))
         weight = float(np.clip(2 / max(unexplained, 1e-9) + 1, weight, min(50, len(logs))))
-    return np.sqrt((weight * usual + freedom * variance) / (weight + freedom)), weight + freedom
+    # Jumpy neighbours must not pull a quiet case further than its own data can bear.
+    distinct, where = np.unique(np.maximum(freedom, 1), return_inverse=True)
+    bearable = np.where(known, variance * (distinct / chdtri(distinct, 0.999))[where], np.inf)
+    return np.sqrt(
+        (weight * np.minimum(usual, bearable) + freedom * variance) / (weight + freedom)
+    ), weight + freedom
 
 
 def _run_spread(report: Report, change: Floats, error: Floats) -> float:

@@ -1,0 +1,134 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from poolservice.analysis import padded
+from poolservice.analysis.grouping import explain
+from poolservice.analysis.unpaired import Report, judge_runs
+
+RECORDED = np.log(np.loadtxt(Path(__file__).with_name("noisy_machine.csv"), delimiter=",")).reshape(30, 5, 48)
+
+
+def findings(base, head, history=None, *, controls=False):
+    """Judge tables of logs. With controls, each subject's row is followed by its control's."""
+    rows = np.arange(len(base))
+    is_control = (rows % 2 == 1) & controls
+    history = padded.medians(base)[:, None] if history is None else history
+    control_row = np.where(~is_control & controls, rows + 1, -1)
+    found = judge_runs(Report(base, head, history, ~is_control, is_control, control_row))
+    return found[::2] if controls else found
+
+
+def flagged(found):
+    return [row for row, one in enumerate(found) if one.judgement.verdict in ("regressed", "improved")]
+
+
+def noise(seed, cases, size=0.01, processes=6):
+    return np.random.default_rng(seed).normal(0, size, (2, cases, processes))
+
+
+def recorded_reports(processes, slowdown, *, with_history):
+    """Compare each recorded run with the one before it, slowing 6 of the 24 cases."""
+    runs = RECORDED[:, :processes].transpose(0, 2, 1)
+    for index in range(7 if with_history else 1, len(runs)):
+        head = runs[index].copy()
+        head[2 * index % 8 :: 8] += np.log(slowdown)
+        history = np.median(runs[:index][::-1][:20], axis=2).T if with_history else None
+        yield flagged(findings(runs[index - 1], head, history, controls=True)), set(range(index % 4, 24, 4))
+
+
+@pytest.mark.parametrize("with_history", [False, True])
+def test_a_recorded_noisy_machine_raises_few_false_flags(with_history):
+    reports = [bool(found) for found, _ in recorded_reports(5, 1, with_history=with_history)]
+    assert np.mean(reports) <= 0.05
+
+
+@pytest.mark.parametrize("processes", [3, 5])
+def test_a_clear_slowdown_shows_on_a_recorded_noisy_machine(processes):
+    caught = [
+        len(slow & set(found)) / 6 for found, slow in recorded_reports(processes, 1.5, with_history=False)
+    ]
+    assert np.mean(caught) >= 0.98
+
+
+def test_same_code():
+    assert sum(not flagged(findings(*noise(seed, 200, 0.03))) for seed in range(20)) >= 19
+    base, head = noise(0, 200, 0.03)
+    head[7] += np.log(1.15)
+    assert flagged(findings(base, head)) == [7]
+
+
+@pytest.mark.parametrize("drift", [1.15, 1 / 1.15])
+def test_warm_machine_is_excused_by_the_control(drift):
+    base, head = noise(1, 40)
+    found = findings(base, head + np.log(drift), controls=True)
+    assert flagged(found) == []
+    assert found[0].control_ratio == pytest.approx(drift, rel=0.02)
+
+
+def test_warm_machine_does_not_hide_a_real_slowdown():
+    base, head = noise(1, 40)
+    head[6] += np.log(1.1)
+    assert flagged(findings(base, head + np.log(1.15), controls=True)) == [3]
+
+
+def test_a_faster_control_does_not_make_a_steady_case_regress():
+    base, head = noise(2, 40)
+    head[1::2] -= np.log(1.5)
+    assert flagged(findings(base, head, controls=True)) == []
+
+
+def test_a_commit_that_slows_every_case_by_different_amounts_hides_none():
+    base, head = noise(3, 30, processes=3)
+    assert flagged(findings(base, head + np.log(np.linspace(1.5, 4, 30))[:, None])) == list(range(30))
+
+
+def test_one_disturbed_process_neither_causes_nor_hides_a_flag():
+    base, head = noise(4, 10, processes=3)
+    head[0, 0] += 1
+    base[1, 0] += 1
+    head[1] += np.log(1.5)
+    assert flagged(findings(base, head)) == [1]
+
+
+def test_one_process_a_side_shows_only_large_changes():
+    found = findings(np.zeros((3, 1)), np.log([[1], [1.28], [2]]))
+    assert [one.judgement.verdict for one in found] == ["inconclusive", "inconclusive", "regressed"]
+
+
+def test_history_sharpens_a_quiet_series_and_blunts_a_jumpy_one():
+    base, head = noise(5, 2, 0.003)
+    history = np.random.default_rng(5).normal(0, [[0.003], [0.1]], (2, 20))
+    head += np.log([[1.04], [1.12]])
+    assert flagged(findings(base, head)) == [1]
+    found = findings(base, head, history)
+    assert flagged(found) == [0]
+    assert found[0].evidence == "history"
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(1, 99)), max_size=40))
+def test_padded_tables_agree_with_plain_grouping(records):
+    ids, values = np.array(records, dtype=np.int32).reshape(-1, 2).T
+    table = padded.table_of(np.array([1, 2, 4]), ids, values.astype(np.float32))
+    groups = [values[ids == wanted][-padded.MAX_PROCESSES :] for wanted in (1, 2, 4)]
+    np.testing.assert_equal(padded.medians(table), [np.median(g) if len(g) else np.nan for g in groups])
+
+
+def test_grouping_finds_separate_causes_and_invents_none():
+    cases = [
+        {"dtype": d, "layout": layout, "shape": str(s)} for d in "abcd" for layout in "xy" for s in range(6)
+    ]
+
+    def groups(is_flagged):
+        return explain(list(filter(is_flagged, cases)), [case for case in cases if not is_flagged(case)])
+
+    assert groups(lambda c: c["dtype"] == "a" or (c["dtype"], c["layout"]) == ("c", "y")) == [
+        ({"dtype": "a"}, 12),
+        ({"dtype": "c", "layout": "y"}, 6),
+    ]
+    assert groups(lambda c: cases.index(c) in (0, 19, 26, 45)) == []
+    assert groups(lambda c: True) == []
