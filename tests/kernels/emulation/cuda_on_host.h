@@ -33,6 +33,14 @@ inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selectors) {
   return result;
 }
 
+inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t shift) {
+  return (uint64_t{high} << 32 | low) >> shift % 32;
+}
+
+inline uint32_t __funnelshift_l(uint32_t low, uint32_t high, uint32_t shift) {
+  return (uint64_t{high} << 32 | low) << shift % 32 >> 32;
+}
+
 inline void __syncthreads() { machine->sync_block(); }
 inline void __syncwarp() { machine->sync_warp(); }
 inline uint32_t __shfl_sync(unsigned, uint32_t value, int lane) { return machine->shuffle(value, lane); }

@@ -20,9 +20,13 @@ struct Windows {
 };
 
 // One spatial axis. An adaptive axis has stride 1, padding 0, dilation 1, and `kernel` bounds its windows.
-template <class I>
+// `Size` holds what is divided by: an integer, or a type that divides faster.
+template <class I, class Size = I>
 struct AxisOf {
-  I input = 1, output = 1, kernel = 1, stride = 1, padding = 0, dilation = 1;
+  Size input = 1, output = 1;
+  I kernel = 1;
+  Size stride = 1;
+  I padding = 0, dilation = 1;
   bool adaptive = false;
 
   // Where tap 0 of a window lies; negative inside the padding.
@@ -30,7 +34,7 @@ struct AxisOf {
 
   POOL_INLINE Taps<I> taps(I window) const {
     const I from = start(window);
-    if (adaptive) return {from, ceil_div<I>((window + 1) * input, output) - from, 0};
+    if (adaptive) return {from, ceil_div((window + 1) * input, output) - from, 0};
     const I skipped = from < 0 ? steps(-from) : 0;
     const I reached = from + (kernel - 1) * dilation < input ? kernel : steps(input - from);
     return {from + skipped * dilation, larger<I>(reached - skipped, 0), skipped};
@@ -44,9 +48,9 @@ struct AxisOf {
 
   // The windows that reach over an input position. With dilation, some of them step over it.
   POOL_INLINE Windows<I> covering(I position) const {
-    if (adaptive) return {position * output / input, ceil_div<I>((position + 1) * output, input)};
+    if (adaptive) return {position * output / input, ceil_div((position + 1) * output, input)};
     const I beyond = position + padding - (kernel - 1) * dilation;
-    return {beyond > 0 ? ceil_div<I>(beyond, stride) : 0, smaller<I>((position + padding) / stride + 1, output)};
+    return {beyond > 0 ? ceil_div(beyond, stride) : 0, smaller<I>((position + padding) / stride + 1, output)};
   }
 
   // Which tap of a covering window an input position is, or -1 if the window steps over it.
@@ -70,10 +74,10 @@ using Axis = AxisOf<int64_t>;
 // A dense tensor seen as [planes, depth, height, width, channels].
 // Contiguous: planes is batch x C and channels is 1. Channels-last: planes is the batch and channels is C.
 // An op of fewer than three dimensions leaves the leading axes at size 1.
-template <class I>
+template <class I, class Size = I>
 struct GeometryOf {
   I planes = 1;
-  AxisOf<I> depth, height, width;
+  AxisOf<I, Size> depth, height, width;
   I channels = 1;
 
   POOL_INLINE I input_pixels() const { return depth.input * height.input * width.input; }
@@ -109,8 +113,8 @@ struct Divisor {
   int64_t fixed = 0;  // 0: count the window's taps
   bool include_padding = true;
 
-  template <class I>
-  POOL_INLINE int64_t of(const GeometryOf<I>& geometry, I z, I y, I x) const {
+  template <class I, class Size>
+  POOL_INLINE int64_t of(const GeometryOf<I, Size>& geometry, I z, I y, I x) const {
     if (fixed != 0) return fixed;
     return int64_t{geometry.depth.counted(z, include_padding)} * geometry.height.counted(y, include_padding) *
            geometry.width.counted(x, include_padding);

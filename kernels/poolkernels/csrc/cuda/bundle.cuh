@@ -7,29 +7,49 @@
 namespace pool {
 
 // `Channels` neighbours of a channels-last pixel, or a `Run` of a row that no window's edge cuts, make one access.
-template <int Rank, int Planes, int Channels, int Run>
+template <int Rank, bool Adaptive, int Planes, int Channels, int Run>
 struct Bundle {
   static constexpr int rank = Rank, planes = Planes, channels = Channels, run = Run;
 
-  // Axes beyond the rank become constants, so that their loops fold away. Rank 0 is one global window.
+  // What is known becomes constant, so that its arithmetic folds away. Rank 0 is one global window.
   template <class I>
-  static POOL_DEVICE GeometryOf<I> geometry(const GeometryOf<I>& given) {
-    const I width = given.width.input;
-    return {given.planes, Rank >= 3 ? given.depth : AxisOf<I>{}, Rank >= 2 ? given.height : AxisOf<I>{},
-            Rank >= 1 ? given.width : AxisOf<I>{width, 1, width, width}, given.channels};
+  static POOL_DEVICE FastGeometry<I> geometry(const FastGeometry<I>& given) {
+    FastGeometry<I> known = given;
+    if constexpr (Adaptive) {
+      known.depth.adaptive = known.height.adaptive = known.width.adaptive = true;
+      known.depth.dilation = known.height.dilation = known.width.dilation = 1;
+    }
+    if constexpr (Rank < 3) known.depth = {};
+    if constexpr (Rank < 2) known.height = {};
+    if constexpr (Rank < 1) {
+      known.width = {};
+      known.width.input = given.width.input;
+      known.width.kernel = given.width.input;
+    }
+    return known;
   }
 
-  // A thread's planes lie far apart, so that its neighbours' lie next to them. The last may not exist.
+  // A thread's planes lie this far apart, so that its neighbours' lie next to them.
   template <class I>
-  static POOL_DEVICE bool has_plane(const PoolParams<I>& params, const Place<I>& place, int which) {
-    return which == 0 || place.plane + which * params.grid.planes < params.geometry.planes;
+  static POOL_DEVICE I plane_step(const PoolParams<I>& params) {
+    return params.geometry.planes / Planes;
   }
 
-  // In elements. A plane that does not exist stands in for the last, so that loads need no guard.
-  template <class I>
-  static POOL_DEVICE int64_t plane_offset(const PoolParams<I>& params, const Place<I>& place, int which, I pixels) {
-    const I plane = smaller<I>(place.plane + which * params.grid.planes, params.geometry.planes - 1);
-    return int64_t{plane} * (pixels * params.geometry.channels);
+  // Threads for the planes left over repeat the work of others on all but their last, so no load needs a guard.
+  template <class I, class Body>
+  static POOL_DEVICE void for_own_planes(const PoolParams<I>& params, const Place<I>& place, const Body& body) {
+    body(Planes - 1);
+    if (place.plane >= plane_step(params)) return;
+#pragma unroll
+    for (int which = 0; which < Planes - 1; ++which) body(which);
+  }
+
+  // The address of a pixel in one of the thread's planes, in a tensor of `pixels` to the plane.
+  template <class T, class I>
+  static POOL_DEVICE T* at(T* tensor, const PoolParams<I>& params, const Place<I>& place, int which, I pixels, I pixel) {
+    const I channels = params.geometry.channels;
+    T* first = settled(tensor + ((place.plane * pixels + pixel) * channels + place.channel * Channels));
+    return first + which * (plane_step(params) * pixels * channels);
   }
 };
 

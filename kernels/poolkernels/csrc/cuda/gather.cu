@@ -6,14 +6,15 @@ namespace pool {
 
 template <class T>
 struct Gather {
-  using Params = PoolParams<int64_t>;
+  using Params = GatherParams;
   static constexpr int threads = kBlock;
 
   static POOL_DEVICE void run(const Params& params) {
     const int64_t element = int64_t{blockIdx.x} * kBlock + threadIdx.x;
-    if (element >= params.grid.items) return;
-    static_cast<T*>(params.result)[element] =
-        gather_at_winner(params.geometry, static_cast<const T*>(params.source), params.kind, params.positions, element);
+    if (element >= params.elements) return;
+    const PoolCall& call = params.call;
+    static_cast<T*>(call.result)[element] =
+        gather_at_winner(call.geometry, static_cast<const T*>(call.source), call.kind, call.positions, element);
   }
 };
 

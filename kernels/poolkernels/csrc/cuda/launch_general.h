@@ -19,16 +19,21 @@ class GeneralPlan {
     } else if (!width.adaptive && width.dilation == 1) {
       run_ = dividing(width.input | width.kernel | width.stride | width.padding, input_access(call, widest));
     }
-    // Up to 64 bytes a thread, while that leaves enough threads.
-    int64_t planes = smaller<int64_t>(kMostValues / channels_, larger<int64_t>(64 / (channels_ * run_ * call.type.bytes), 1));
-    planes = smaller<int64_t>(planes, 8);
+    adaptive_ = width.adaptive && (rank_ < 2 || geometry_.height.adaptive) && (rank_ < 3 || geometry_.depth.adaptive);
+
+    // A backward thread has little else to do; a forward one already loads a whole window.
+    const int64_t bytes = channels_ * run_ * call.type.bytes;
+    int64_t planes = is_backward(call) ? 64 / bytes
+                     : rank_ == 0      ? 1
+                                       : smaller<int64_t>(32 / bytes, is_average(call) ? 8 : 4);
     const int64_t accesses = geometry_.planes * geometry_.input_pixels() * geometry_.channels / (channels_ * run_);
-    while (planes > 1 && (planes * 4 > geometry_.planes || accesses / planes < kFullGpu)) planes /= 2;
-    planes_ = smaller(tuned(tuning.planes, planes), kMostValues / channels_);
+    while (planes > 1 && (planes * 8 > geometry_.planes || accesses / planes < kFullGpu)) planes /= 2;
+    const int64_t most_values = is_backward(call) ? 2 * kMostValues / (channels_ * run_) : kMostValues / channels_;
+    planes_ = smaller(tuned(tuning.planes, smaller<int64_t>(planes, 16)), smaller(most_values, geometry_.planes));
   }
 
   void launch(Host& host) const {
-    const bool is_narrow = fits_narrow(geometry_) && items().count() < kMostNarrow;
+    const bool is_narrow = fits_narrow(geometry_) && elements(geometry_) < kMostNarrow;
     if (is_backward(call_)) is_narrow ? spread<int32_t>(host) : spread<int64_t>(host);
     else is_narrow ? reduce<int32_t>(host) : reduce<int64_t>(host);
   }
@@ -38,11 +43,13 @@ class GeneralPlan {
   static constexpr int64_t kMostValues = 16;    // running results in one thread
   static constexpr int64_t kMostParts = 1024;
 
-  std::string bundle() const { return specialised("Bundle", rank_, planes_, channels_, run_); }
+  static int64_t taps(const Axis& axis) { return smaller(axis.kernel, axis.input); }
+
+  std::string bundle() const { return specialised("Bundle", rank_, adaptive_, planes_, channels_, run_); }
 
   Items items() const {
     const auto length = [&](const Axis& axis) { return is_backward(call_) ? axis.input : axis.output; };
-    return {ceil_div(geometry_.planes, planes_), length(geometry_.depth), length(geometry_.height),
+    return {geometry_.planes / planes_ + geometry_.planes % planes_, length(geometry_.depth), length(geometry_.height),
             length(geometry_.width) / (is_backward(call_) ? run_ : 1), geometry_.channels / channels_};
   }
 
@@ -59,9 +66,12 @@ class GeneralPlan {
   void reduce(Host& host) const {
     ReduceParams<I> params{pool_params<I>(call_, items())};
     slice(params);
+    const uint64_t steps = ceil_div<int64_t>(taps(geometry_.width) / run_, int64_t{1} << params.width_bits);
+    const int64_t most_ahead = larger<int64_t>(smaller<int64_t>(64 / (channels_ * run_ * call_.type.bytes), 8) / planes_, 1);
+    const int64_t ahead = is_small(geometry_) ? 1 : smaller<int64_t>(std::bit_ceil(steps), most_ahead);
     const auto launch = [&](bool from_parts) {
       start(host,
-            {"cuda/reduce.cu", specialised("Reduce", call_.type.name, reduction_name(call_), index_name<I>, bundle(), from_parts),
+            {"cuda/reduce.cu", specialised("Reduce", call_.type.name, reduction_name(call_), index_name<I>, bundle(), from_parts ? 1 : ahead, from_parts),
              ceil_div<int64_t>(params.grid.items, kBlock >> params.block_bits), kBlock, from_parts ? 1 : params.parts},
             &params);
     };
@@ -74,7 +84,6 @@ class GeneralPlan {
 
   template <class I>
   void slice(ReduceParams<I>& params) const {
-    const auto taps = [](const Axis& axis) { return smaller(axis.kernel, axis.input); };
     const int64_t across = taps(geometry_.width) / run_, down = taps(geometry_.height), deep = taps(geometry_.depth);
     const int64_t steps = across * down * deep, count = items().count();
     const bool is_planar = geometry_.channels == 1;
@@ -84,7 +93,8 @@ class GeneralPlan {
 
     int64_t slices = 1;
     // Lanes share a long contiguous row, to coalesce. Merging costs about as much as a step, so each keeps a few.
-    while (is_planar && slices < kWarp && across >= slices * 8) slices *= 2;
+    while (is_planar && slices < kWarp && across >= slices * (rank_ == 0 ? 16 : 8)) slices *= 2;
+    if (is_planar && across * run_ * call_.type.bytes >= 256) slices = larger<int64_t>(slices, 2 * call_.type.bytes);
     while (slices < most_in_block && steps >= slices * 8 && (count * slices < kFullGpu || steps > slices * 256)) slices *= 2;
     slices = tuned(tuning.slices, slices);
     int64_t parts = 1;
@@ -102,6 +112,7 @@ class GeneralPlan {
 
   const PoolCall& call_;
   const Geometry& geometry_;
+  bool adaptive_ = false;  // on every axis
   int64_t rank_ = 3, planes_ = 1, channels_ = 1, run_ = 1;
 };
 

@@ -5,10 +5,8 @@
 void run_pool(const pool::PoolCall& call, pool::Host& host) {
   using namespace pool;
   if (call.pass == Pass::MaxGather) {
-    const Geometry& geometry = call.geometry;
-    const Items items{geometry.planes, geometry.depth.output, geometry.height.output, geometry.width.output, geometry.channels};
-    const auto params = pool_params<int64_t>(call, items);
-    start(host, {"cuda/gather.cu", specialised("Gather", call.type.name), ceil_div<int64_t>(items.count(), kBlock)}, &params);
+    const GatherParams params{call, call.geometry.planes * call.geometry.output_pixels() * call.geometry.channels};
+    start(host, {"cuda/gather.cu", specialised("Gather", call.type.name), ceil_div<int64_t>(params.elements, kBlock)}, &params);
   } else if (SlidingPlan sliding(call); sliding.choose()) {
     sliding.launch(host);
   } else {

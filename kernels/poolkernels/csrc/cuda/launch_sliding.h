@@ -29,6 +29,9 @@ class SlidingPlan {
       geometry.planes = 1;
     }
     choose_tile();
+    choose_bands();
+    // Lanes this far apart read faster when they share a window.
+    if (!backward_ && !channels_last() && width_ * geometry.width.stride * call_.type.bytes > 128 && !tuning.tile_width) return false;
     const int64_t staged_bytes = channels_last() ? 0 : threads_ * width_ * (backward_ ? geometry.width.stride * call_.type.bytes : 16);
     return unrolled_steps() <= kMostUnrolled && staged_bytes <= kMostStaged && items().count() < kMostNarrow;
   }
@@ -42,21 +45,25 @@ class SlidingPlan {
     const int64_t output_pixels =
         channels_last() ? 1 : dividing(geometry.width.output, dividing(width_, output_access(call_, widest_access(call_.type))));
     const std::string access = specialised("Access", channels_last(), channels_, backward_ ? output_pixels : input_pixels,
-                                           backward_ ? input_pixels : output_pixels);
+                                           backward_ ? input_pixels : output_pixels,
+                                           shifts_words(backward_ ? output_pixels : input_pixels), band_items_ != 0);
+    const int64_t block_items = tuned(band_items_, threads_);
     const int64_t divisor = uniform_divisor();
-    const SlidingParams params{pool_params<int32_t>(call_, items()), 1.0 / tuned(divisor, 1), rows_are_planes_};
+    const SlidingParams params{pool_params<int32_t>(call_, items()), int32_t(block_items), 1.0 / tuned(divisor, 1), rows_are_planes_};
     start(host,
           {backward_ ? "cuda/sliding_backward.cu" : "cuda/sliding_forward.cu",
            specialised(backward_ ? "SlidingBackward" : "SlidingForward", call_.type.name, reduction_name(call_), call_.kind,
                        divisor != 0, slide(geometry.depth, depth_), slide(geometry.height, height_),
                        slide(geometry.width, width_), access, threads_),
-           ceil_div(items().count(), threads_), int(threads_)},
+           ceil_div(items().count(), block_items), int(threads_)},
           &params);
   }
 
  private:
   // These bound compile time, registers and shared memory.
   static constexpr int64_t kLongestWindow = 64, kLongestStride = 16, kMostUnrolled = 6000, kMostStaged = 48 << 10;
+
+  static constexpr int64_t kSector = 32;  // bytes
 
   bool channels_last() const { return call_.geometry.channels > 1; }
 
@@ -65,23 +72,54 @@ class SlidingPlan {
     return dividing(call_.geometry.width.input, input_access(call_, widest_access(call_.type)));
   }
 
+  // Whether sources of single bytes or halves should be loaded by whole words, none of which may lie outside them.
+  bool shifts_words(int64_t pixels) const {
+    const Geometry& geometry = call_.geometry;
+    const int64_t count = geometry.planes * (backward_ ? geometry.output_pixels() : geometry.input_pixels());
+    const bool reads_taps = backward_ && call_.kind == Positions::Taps;
+    const int64_t per_word = reads_taps ? 4 : 4 / call_.type.bytes;
+    return !channels_last() && !tuning.no_shifts && pixels < per_word && count % per_word == 0 &&
+           aligned(call_.source, 1, 4) == 4 && (!reads_taps || aligned(call_.positions, 1, 4) == 4);
+  }
+
   void choose_tile() {
     const Geometry& geometry = call_.geometry;
-    const auto overlaps = [](const Axis& axis) { return (axis.kernel - 1) * axis.dilation + 1 > axis.stride; };
-    const int64_t stride = geometry.width.stride;
-    int64_t narrowest = 1, multiple = 1;
+    const auto overlap = [](const Axis& axis) { return (axis.kernel - 1) * axis.dilation + 1 - axis.stride; };
+    const int64_t stride = geometry.width.stride, rows = geometry.height.stride * geometry.depth.stride;
+    int64_t narrowest = 1, multiple = 1, height = ceil_div<int64_t>(4, rows);
     if (channels_last()) {
       channels_ = channel_access(call_, widest_access(call_.type));
-      multiple = stride == 1 && overlaps(geometry.width) ? 2 : 1;
+      multiple = overlap(geometry.width) <= stride - 1 ? 1 : 2;
+      if (rows_are_planes_ && multiple > 1) multiple = 4, height = 1;
     } else {
       narrowest = input_run() / std::gcd(input_run(), stride);
       while (narrowest * multiple * stride * call_.type.bytes < 8) multiple *= 2;
+      if (narrowest * multiple * stride * call_.type.bytes < 16) height *= stride > 1 ? 2 : 1;
+      if (rows_are_planes_ && overlap(geometry.width) > 0) height = ceil_div<int64_t>(height, 2), multiple *= backward_ ? 1 : 2;
     }
+    if (overlap(geometry.height) > 0 && !(backward_ && channels_last() && rows > 2)) height = larger<int64_t>(height, rows <= 4 ? 2 : 1);
     width_ = narrowest * tuned(tuning.tile_width, multiple);
-    const int64_t rows = geometry.height.stride * geometry.depth.stride;
-    height_ = tuned(tuning.tile_height, smaller(ceil_div<int64_t>(4, rows), geometry.height.output));
+    height_ = tuned(tuning.tile_height, smaller(height, geometry.height.output));
     depth_ = tuned(tuning.tile_depth, 1);
     threads_ = tuned(tuning.threads, 128);
+  }
+
+  void choose_bands() {
+    const Geometry& geometry = call_.geometry;
+    const int64_t position_bytes = backward_ || call_.kind == Positions::None ? 0 : call_.kind == Positions::Taps ? 1 : 8;
+    const int64_t row = backward_ ? geometry.width.input : geometry.width.output, across = items().width;
+    const bool rows_end_on_sectors = row * call_.type.bytes % kSector == 0 && row * position_bytes % kSector == 0;
+    const int64_t slices = depth_ * (backward_ ? geometry.depth.stride : 1);
+    if (channels_last() || tuning.no_bands || rows_end_on_sectors || slices > 1) return;
+    const int64_t tile = height_ * width_ * (backward_ ? geometry.height.stride * geometry.width.stride : 1);
+    // The smallest block that leaves few threads without a tile.
+    for (int64_t threads = threads_; threads <= kBlock; threads += kWarp) {
+      if (threads * tile * (call_.type.bytes + position_bytes) > kMostStaged / 2) return;
+      if (threads % across * 6 > threads) continue;
+      threads_ = threads;
+      band_items_ = threads - threads % across;
+      return;
+    }
   }
 
   int64_t unrolled_steps() const {
@@ -121,6 +159,7 @@ class SlidingPlan {
   bool backward_, rows_are_planes_ = false;
   int64_t depth_ = 1, height_ = 1, width_ = 1;  // in windows
   int64_t channels_ = 1, threads_ = 0;
+  int64_t band_items_ = 0;  // tiles in a block of whole bands, or 0
 };
 
 }  // namespace pool

@@ -16,27 +16,40 @@ struct Divider {
   uint32_t multiplier = 1, shift = 0;
 
   Divider() = default;
-  explicit Divider(int64_t by) : divisor(I(by)) {
+  POOL_INLINE constexpr Divider(I by) : divisor(by) {
     if constexpr (sizeof(I) == 4) {
       while ((int64_t{1} << shift) < by) ++shift;
       multiplier = uint32_t((uint64_t((int64_t{1} << shift) - by) << 32) / by + 1);
     }
   }
 
+  POOL_INLINE constexpr operator I() const { return divisor; }
+
+  friend POOL_INLINE I operator/(I number, const Divider& by) {
+    if constexpr (sizeof(I) == 4) return (uint32_t(uint64_t(uint32_t(number)) * by.multiplier >> 32) + number) >> by.shift;
+    else return number / by.divisor;
+  }
+
+  friend POOL_INLINE I ceil_div(I number, const Divider& by) { return (number + by.divisor - 1) / by; }
+
   // Divides `number` in place and returns the remainder.
   POOL_INLINE I take(I& number) const {
     const I whole = number;
-    if constexpr (sizeof(I) == 4) number = I((uint32_t(uint64_t(uint32_t(whole)) * multiplier >> 32) + whole) >> shift);
-    else number = whole / divisor;
+    number = whole / *this;
     return whole - number * divisor;
   }
 };
+
+template <class I>
+using FastAxis = AxisOf<I, Divider<I>>;
+template <class I>
+using FastGeometry = GeometryOf<I, Divider<I>>;
 
 // The work items of a pooling kernel, channels fastest and planes slowest.
 template <class I>
 struct Grid {
   Divider<I> channels, width, height, depth;
-  I planes, items;
+  I items;
 };
 
 template <class I>
@@ -45,12 +58,13 @@ struct PoolParams {
   void* result;
   void* positions;
   Positions kind;
-  GeometryOf<I> geometry;
+  FastGeometry<I> geometry;
   Divisor divisor;
   Grid<I> grid;
 };
 
 struct SlidingParams : PoolParams<int32_t> {
+  int32_t block_items;   // threads of a block that have a tile
   double scale;          // 1 / divisor, where all windows have the same one
   bool rows_are_planes;  // a 1d op runs as 2d, but its indices must not count the rows
 };
@@ -62,6 +76,11 @@ struct ReduceParams : PoolParams<I> {
   int32_t block_bits;
   int32_t parts;  // blocks that share a window
   void* partials;
+};
+
+struct GatherParams {
+  PoolCall call;
+  int64_t elements;
 };
 
 template <class I, int Dims>

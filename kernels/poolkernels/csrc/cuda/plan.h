@@ -9,10 +9,12 @@ inline bool is_backward(const PoolCall& call) { return call.pass == Pass::MaxBac
 inline bool is_average(const PoolCall& call) { return call.pass == Pass::AvgForward || call.pass == Pass::AvgBackward; }
 inline const char* reduction_name(const PoolCall& call) { return is_average(call) ? "Reduction::Average" : "Reduction::Max"; }
 
-inline bool is_small(const Geometry& geometry) {
-  const int64_t pixels = larger(geometry.input_pixels(), geometry.output_pixels());
-  return geometry.planes * pixels * geometry.channels < tuning.fewest_specialised;
+// In the larger of the two tensors.
+inline int64_t elements(const Geometry& geometry) {
+  return geometry.planes * larger(geometry.input_pixels(), geometry.output_pixels()) * geometry.channels;
 }
+
+inline bool is_small(const Geometry& geometry) { return elements(geometry) < tuning.fewest_specialised; }
 
 // The most neighbouring elements, up to `most`, that one access may move in the input or its gradient.
 inline int64_t input_access(const PoolCall& call, int64_t most) {
@@ -35,8 +37,7 @@ inline bool fits_narrow(const Geometry& geometry) {
     if (axis.adaptive && (axis.input + 1.0) * (axis.output + 1.0) >= kMostNarrow) return false;
     if (axis.input + 2.0 * axis.stride + 2.0 * axis.kernel * axis.dilation >= kMostNarrow) return false;
   }
-  const int64_t plane = larger(geometry.input_pixels(), geometry.output_pixels()) * geometry.channels;
-  return !tuning.wide_indices && plane < kMostNarrow && geometry.planes < kMostNarrow;
+  return !tuning.wide_indices && elements(geometry) / geometry.planes < kMostNarrow && geometry.planes < kMostNarrow;
 }
 
 // Work items along each axis.
@@ -49,7 +50,7 @@ struct Items {
 template <class I>
 PoolParams<I> pool_params(const PoolCall& call, const Items& items) {
   const auto cast = [](const Axis& axis) {
-    return AxisOf<I>{I(axis.input),   I(axis.output),   I(axis.kernel), I(axis.stride),
+    return FastAxis<I>{I(axis.input),   I(axis.output),   I(axis.kernel), I(axis.stride),
                      I(axis.padding), I(axis.dilation), axis.adaptive};
   };
   const Geometry& geometry = call.geometry;
@@ -57,7 +58,7 @@ PoolParams<I> pool_params(const PoolCall& call, const Items& items) {
           {I(geometry.planes), cast(geometry.depth), cast(geometry.height), cast(geometry.width), I(geometry.channels)},
           call.divisor,
           {Divider<I>(items.channels), Divider<I>(items.width), Divider<I>(items.height), Divider<I>(items.depth),
-           I(items.planes), I(items.count())}};
+           I(items.count())}};
 }
 
 }  // namespace pool

@@ -7,7 +7,7 @@
 
 namespace pool {
 
-template <class T, Reduction R, class I, class B, bool FromParts>
+template <class T, Reduction R, class I, class B, int Ahead, bool FromParts>
 struct Reduce {
   using Params = ReduceParams<I>;
   static constexpr int threads = kBlock;
@@ -21,7 +21,7 @@ struct Reduce {
   }
 
   static POOL_DEVICE void scan(const Params& params, const Place<I>& place, int slice, State (&states)[count]) {
-    const GeometryOf<I> geometry = B::geometry(params.geometry);
+    const FastGeometry<I> geometry = B::geometry(params.geometry);
     const Taps<I> zs = geometry.depth.taps(place.z), ys = geometry.height.taps(place.y), xs = geometry.width.taps(place.x);
     const bool by_tap = params.kind == Positions::Taps;
     const auto index = [&](I z, I y, I x) {
@@ -36,11 +36,6 @@ struct Reduce {
     if constexpr (R == Reduction::Max) {
       start = {lowest<T>(), zs.count > 0 && ys.count > 0 && xs.count > 0 ? position(0, 0, 0) : by_tap ? 0 : -1};
     }
-    const T* planes[B::planes];
-#pragma unroll
-    for (int p = 0; p < B::planes; ++p) {
-      planes[p] = settled(static_cast<const T*>(params.source) + B::plane_offset(params, place, p, geometry.input_pixels()));
-    }
 #pragma unroll
     for (State& state : states) state = start;
 
@@ -50,24 +45,23 @@ struct Reduce {
     for (I z = from_z; z < zs.count; z += B::rank >= 3 ? deep : 1) {
       for (I y = from_y; y < ys.count; y += B::rank >= 2 ? down : 1) {
         // Several loads are in flight before the first is used.
-        constexpr int ahead = B::planes >= 4 ? 1 : 4 / B::planes;
-        for (I x = (slice & (across - 1)) * B::run; x < xs.count; x += ahead * across * B::run) {
+        for (I x = (slice & (across - 1)) * B::run; x < xs.count; x += Ahead * across * B::run) {
           using Load = Pack<T, B::channels * B::run>;
-          Load loads[ahead][B::planes];
+          Load loads[Ahead][B::planes];
 #pragma unroll
-          for (int a = 0; a < ahead; ++a) {
+          for (int a = 0; a < Ahead; ++a) {
             const I at = x + a * across * B::run;
 #pragma unroll
             for (int p = 0; p < B::planes; ++p) {
               // This value changes neither a sum nor a winner.
               loads[a][p] = Load::filled(narrow<T>(R == Reduction::Max ? lowest<T>() : Wide<T>(0)));
               if (a == 0 || at < xs.count) {
-                loads[a][p] = Load::load(planes[p] + (index(z, y, at) * geometry.channels + place.channel * B::channels));
+                loads[a][p] = Load::load(B::at(static_cast<const T*>(params.source), params, place, p, geometry.input_pixels(), index(z, y, at)));
               }
             }
           }
 #pragma unroll
-          for (int a = 0; a < ahead; ++a) {
+          for (int a = 0; a < Ahead; ++a) {
             [[maybe_unused]] const I first = position(z, y, smaller<I>(x + a * across * B::run, xs.count - 1));
 #pragma unroll
             for (int i = 0; i < count * B::run; ++i) {
@@ -106,13 +100,13 @@ struct Reduce {
   }
 
   static POOL_DEVICE void finish(const Params& params, const Place<I>& place, const State (&states)[count]) {
-    const GeometryOf<I> geometry = B::geometry(params.geometry);
+    const FastGeometry<I> geometry = B::geometry(params.geometry);
     const I pixel = (place.z * geometry.height.output + place.y) * geometry.width.output + place.x;
     [[maybe_unused]] const int64_t divisor = params.divisor.of(geometry, place.z, place.y, place.x);
-#pragma unroll
-    for (int p = 0; p < B::planes; ++p) {
-      if (!B::has_plane(params, place, p)) break;
-      const int64_t offset = B::plane_offset(params, place, p, geometry.output_pixels()) + (pixel * geometry.channels + place.channel * B::channels);
+    B::for_own_planes(params, place, [&](int p) {
+      const auto store = [&]<class Element>(Element* tensor, const auto* values) {
+        Pack<Element, B::channels>::of(values).store(B::at(tensor, params, place, p, geometry.output_pixels(), pixel));
+      };
       Wide<T> values[B::channels];
       [[maybe_unused]] I positions[B::channels];
 #pragma unroll
@@ -121,15 +115,12 @@ struct Reduce {
         if constexpr (R == Reduction::Max) values[c] = state.value, positions[c] = state.position;
         else values[c] = average<Wide<T>>(state, divisor);
       }
-      Pack<T, B::channels>::of(values).store(static_cast<T*>(params.result) + offset);
+      store(static_cast<T*>(params.result), values);
       if constexpr (R == Reduction::Max) {
-        if (params.kind == Positions::Taps) {
-          Pack<uint8_t, B::channels>::of(positions).store(static_cast<uint8_t*>(params.positions) + offset);
-        } else if (params.kind == Positions::Indices) {
-          Pack<int64_t, B::channels>::of(positions).store(static_cast<int64_t*>(params.positions) + offset);
-        }
+        if (params.kind == Positions::Taps) store(static_cast<uint8_t*>(params.positions), positions);
+        if (params.kind == Positions::Indices) store(static_cast<int64_t*>(params.positions), positions);
       }
-    }
+    });
   }
 
   static POOL_DEVICE void run(const Params& params) {

@@ -3,7 +3,8 @@
 // input is fixed. It loads those windows' gradients once and adds them up in registers: no zero-fill, no atomics,
 // and the same order every time.
 // Suits small windows on large tensors. Needs fixed windows; spread.cu takes everything else.
-#include "cuda/tile.cuh"
+#include "cuda/row.cuh"
+#include "cuda/writers.cuh"
 
 namespace pool {
 
@@ -21,17 +22,28 @@ struct SlidingBackward {
   template <class S>
   static constexpr int last = (inputs<S> - 1 + S::padding) / S::stride;
 
-  // Which tap of a window an input of the tile is, or -1.
-  template <class S>
-  static POOL_DEVICE int tap_at(int window, int input) {
-    const int distance = input + S::padding - window * S::stride;
-    return distance >= 0 && distance <= S::reach && distance % S::dilation == 0 ? distance / S::dilation : -1;
+  // Calls body(tap, input) for each tap of a window that falls in the tile.
+  template <class S, class Body>
+  static POOL_DEVICE void for_taps(int window, const Body& body) {
+#pragma unroll
+    for (int tap = 0; tap < S::kernel; ++tap) {
+      const int input = window * S::stride - S::padding + tap * S::dilation;
+      if (input >= 0 && input < inputs<S>) body(tap, input);
+    }
+  }
+
+  // With many taps for each gradient, testing bits is cheaper than comparing: one instruction tests seven.
+  static POOL_DEVICE bool is_tap(uint32_t winner, uint32_t tap) {
+    constexpr int taps = D::kernel * H::kernel * W::kernel;
+    if constexpr (taps > 32 || taps < 8 * D::stride * H::stride * W::stride) return winner == tap;
+    else return __funnelshift_l(0, 1, winner) >> tap & 1;
   }
 
   static POOL_DEVICE void run(const Params& params) {
-    const Tile<D, H, W, A, Threads> tile(params);
+    using OwnTile = Tile<D, H, W, A, Threads>;
+    const auto tile = OwnTile::own(params);
     const Frame input = tile.input(), output = tile.output();
-    const RowWriter<T, A, inputs<W>, Threads> writer(params.result, input, tile.is_spare);
+    const auto writer = make_writer<T, A, inputs<H>, inputs<W>, Threads>(params.result, params, tile, &OwnTile::input);
     constexpr int row_size = inputs<W> * A::channels;
     // Stores between the loads hold the later loads back, so they wait unless the tile would spill.
     constexpr bool stores_early = inputs<D> * inputs<H> * row_size * sizeof(Value) > 256;
@@ -47,36 +59,35 @@ struct SlidingBackward {
         const Row<Position, A, first<W>, Kind == Positions::None ? 1 : count> winners(
             params.positions, Kind == Positions::None ? output.emptied() : output, oz, oy, 0);
 #pragma unroll
-        for (int z = 0; z < inputs<D>; ++z) {
-#pragma unroll
-          for (int y = 0; y < inputs<H>; ++y) {
-            const int tap_z = tap_at<D>(oz, z), tap_y = tap_at<H>(oy, y);
-            if (tap_z >= 0 && tap_y >= 0) {
-#pragma unroll
-              for (int i = 0; i < row_size; ++i) {
-                const int x = i / A::channels, c = i % A::channels;
-#pragma unroll
-                for (int tap_x = W::kernel - 1; tap_x >= 0; --tap_x) {
-                  const int window_start = x + W::padding - tap_x * W::dilation, ox = window_start / W::stride;
-                  if (window_start % W::stride != 0) continue;
-                  if constexpr (R == Reduction::Average) {
-                    sums[z][y][i] += gradients.at(ox, c) * tile.template scale<Value, UniformDivisor>(params, oz, oy, ox);
-                  } else {
-                    const int own = Kind == Positions::Taps
-                                        ? tile.geometry.tap(tap_z, tap_y, tap_x)
-                                        : tile.geometry.index(input.z + z, params.rows_are_planes ? 0 : input.y + y, input.x + x);
-                    if (int(winners.at(ox, c)) == own) sums[z][y][i] += gradients.at(ox, c);
-                  }
+        for (int i = 0; i < count * A::channels; ++i) {
+          const int ox = first<W> + i / A::channels, c = i % A::channels;
+          Value gradient = gradients.at(ox, c);
+          if constexpr (R == Reduction::Average) gradient *= tile.template scale<Value, UniformDivisor>(params, oz, oy, ox);
+          for_taps<D>(oz, [&](int tap_z, int z) {
+            for_taps<H>(oy, [&](int tap_y, int y) {
+              for_taps<W>(ox, [&](int tap_x, int x) {
+                bool receives = true;
+                if constexpr (Kind == Positions::Taps) {
+                  receives = is_tap(winners.at(ox, c), tile.geometry.tap(tap_z, tap_y, tap_x));
+                } else if constexpr (Kind == Positions::Indices) {
+                  const int row = params.rows_are_planes ? 0 : input.y + y;
+                  receives = int(winners.at(ox, c)) == tile.geometry.index(input.z + z, row, input.x + x);
                 }
-              }
-            }
-            const bool is_complete = stores_early ? oz == (z + D::padding) / D::stride && oy == (y + H::padding) / H::stride
-                                                  : oz == last<D> && oy == last<H>;
-            if (is_complete) writer.store(z, y, sums[z][y]);
-          }
+                if (receives) sums[z][y][x * A::channels + c] += gradient;
+              });
+            });
+          });
+        }
+#pragma unroll
+        for (int row = 0; row < inputs<D> * inputs<H>; ++row) {
+          const int z = row / inputs<H>, y = row % inputs<H>;
+          const bool is_due = stores_early ? oz == (z + D::padding) / D::stride && oy == (y + H::padding) / H::stride
+                                           : oz == last<D> && oy == last<H>;
+          if (is_due) writer.store(z, y, sums[z][y]);
         }
       }
     }
+    writer.finish();
   }
 };
 

@@ -3,7 +3,8 @@
 // them in registers: along the width, then the height, then the depth.
 // Suits small windows on large tensors. Needs fixed windows; reduce.cu takes everything else.
 // Padding reads as minus infinity for max and as 0 for average.
-#include "cuda/tile.cuh"
+#include "cuda/row.cuh"
+#include "cuda/writers.cuh"
 
 namespace pool {
 
@@ -88,7 +89,7 @@ struct SlidingForward {
   }
 
   static POOL_DEVICE void run(const Params& params) {
-    const OwnTile tile(params);
+    const auto tile = OwnTile::own(params);
     const Frame input = tile.input(), output = tile.output();
     const T padding = narrow<T>(R == Reduction::Max ? lowest<T>() : Value(0));
 
@@ -113,9 +114,10 @@ struct SlidingForward {
       });
     }
 
-    const RowWriter<T, A, W::windows, Threads> value_writer(params.result, output, tile.is_spare);
-    const RowWriter<PositionType<Kind>, A, Kind == Positions::None ? A::result_pixels : W::windows, Threads>
-        position_writer(params.positions, output, tile.is_spare);
+    const auto value_writer = make_writer<T, A, H::windows, W::windows, Threads>(params.result, params, tile, &OwnTile::output);
+    [[maybe_unused]] const auto position_writer =
+        make_writer<PositionType<Kind>, A, H::windows, Kind == Positions::None ? A::result_pixels : W::windows, Threads>(
+            params.positions, params, tile, &OwnTile::output);
     each<D::windows>([&]<int Z>() {
 #pragma unroll
       for (int y = 0; y < H::windows; ++y) {
@@ -146,6 +148,8 @@ struct SlidingForward {
         if constexpr (Kind != Positions::None) position_writer.store(Z, y, positions);
       }
     });
+    value_writer.finish();
+    if constexpr (Kind != Positions::None) position_writer.finish();
   }
 };
 

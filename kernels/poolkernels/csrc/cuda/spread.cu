@@ -14,9 +14,9 @@ struct Spread {
   static POOL_DEVICE void run(const Params& params) {
     const I item = I(blockIdx.x) * kBlock + threadIdx.x;
     if (item >= params.grid.items) return;
-    const GeometryOf<I> geometry = B::geometry(params.geometry);
+    const FastGeometry<I> geometry = B::geometry(params.geometry);
     const Place<I> place = locate<larger(B::rank, 1), true>(params.grid, item);
-    const I x = place.x * B::run, channel = place.channel * B::channels, index = geometry.index(place.z, place.y, x);
+    const I x = place.x * B::run, index = geometry.index(place.z, place.y, x);
     const Windows<I> zs = geometry.depth.covering(place.z), ys = geometry.height.covering(place.y),
                      xs = B::rank == 0 ? Windows<I>{0, 1} : geometry.width.covering(x);
 
@@ -28,19 +28,20 @@ struct Spread {
         for (I ox = xs.begin; ox < xs.end; ++ox) {
           const I tap_x = geometry.width.tap_at(ox, x);
           if (tap_z < 0 || tap_y < 0 || tap_x < 0) continue;
-          const I within = ((oz * geometry.height.output + oy) * geometry.width.output + ox) * geometry.channels + channel;
+          const I pixel = (oz * geometry.height.output + oy) * geometry.width.output + ox;
           [[maybe_unused]] const Wide<T> scale = 1 / Wide<T>(params.divisor.of(geometry, oz, oy, ox));
           [[maybe_unused]] const I own = Kind == Positions::Taps ? geometry.tap(tap_z, tap_y, tap_x) : index;
 #pragma unroll
           for (int p = 0; p < B::planes; ++p) {
-            const int64_t offset = B::plane_offset(params, place, p, geometry.output_pixels()) + within;
-            const auto gradients = Pack<T, B::channels>::load(static_cast<const T*>(params.source) + offset);
+            const auto load = [&]<class Element>(const Element* tensor) {
+              return Pack<Element, B::channels>::load(B::at(tensor, params, place, p, geometry.output_pixels(), pixel));
+            };
+            const auto gradients = load(static_cast<const T*>(params.source));
             if constexpr (R == Reduction::Average) {
 #pragma unroll
               for (int i = 0; i < width; ++i) sums[p][i] += gradients[i / B::run] * scale;
             } else {
-              using Position = PositionType<Kind>;
-              const auto winners = Pack<Position, B::channels>::load(static_cast<const Position*>(params.positions) + offset);
+              const auto winners = load(static_cast<const PositionType<Kind>*>(params.positions));
 #pragma unroll
               for (int i = 0; i < width; ++i) {
                 if (I(winners[i / B::run]) == own + i % B::run) sums[p][i] += gradients[i / B::run];
@@ -51,12 +52,9 @@ struct Spread {
       }
     }
 
-#pragma unroll
-    for (int p = 0; p < B::planes; ++p) {
-      if (!B::has_plane(params, place, p)) break;
-      const int64_t offset = B::plane_offset(params, place, p, geometry.input_pixels()) + (index * geometry.channels + channel);
-      Pack<T, width>::of(sums[p]).store(static_cast<T*>(params.result) + offset);
-    }
+    B::for_own_planes(params, place, [&](int p) {
+      Pack<T, width>::of(sums[p]).store(B::at(static_cast<T*>(params.result), params, place, p, geometry.input_pixels(), index));
+    });
   }
 };
 

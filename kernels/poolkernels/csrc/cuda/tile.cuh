@@ -1,7 +1,7 @@
-// Register tiles for the sliding kernels: where a thread's tile lies, and how its rows move to and from memory.
+// Register tiles for the sliding kernels: which tile a thread has, and where it lies.
 #pragma once
 
-#include "cuda/pair.cuh"
+#include "cuda/kernel.cuh"
 
 namespace pool {
 
@@ -12,15 +12,16 @@ struct Slide {
   static constexpr int reach = (Kernel - 1) * Dilation;
 
   // With the constants in place, the shared geometry's divisions fold away.
-  static POOL_DEVICE AxisOf<int> of(const AxisOf<int>& axis) {
+  static POOL_DEVICE AxisOf<int> of(const FastAxis<int>& axis) {
     return {axis.input, axis.output, Kernel, Stride, Padding, Dilation};
   }
 };
 
 // What a thread moves at once: neighbouring pixels of a contiguous row, or the channels of one channels-last pixel.
-template <bool ChannelsLast, int Channels, int SourcePixels, int ResultPixels>
+// `WholeWords`: the sources begin and end on 4-byte boundaries. `Bands`: a block's tiles make whole rows.
+template <bool ChannelsLast, int Channels, int SourcePixels, int ResultPixels, bool WholeWords, bool Bands>
 struct Access {
-  static constexpr bool channels_last = ChannelsLast;
+  static constexpr bool channels_last = ChannelsLast, whole_words = WholeWords, bands = Bands;
   static constexpr int channels = Channels, source_pixels = SourcePixels, result_pixels = ResultPixels;
 };
 
@@ -41,6 +42,8 @@ struct Frame {
   // For a tensor that is absent: loads from it fold away.
   POOL_DEVICE Frame emptied() const { return Frame(0, 0, 0, 0, 0, 0, 0, 0, 0); }
 
+  POOL_DEVICE bool has_column(int dx) const { return unsigned(x + dx) < unsigned(width); }
+
   POOL_DEVICE bool has_row(int dz, int dy) const {
     return unsigned(z + dz) < unsigned(depth) && unsigned(y + dy) < unsigned(height);
   }
@@ -49,17 +52,29 @@ struct Frame {
 template <class D, class H, class W, class A, int Threads>
 struct Tile {
   GeometryOf<int> geometry;
-  // Spare threads repeat the last tile, so that whole warps take part in a staged store.
+  // A spare thread repeats the last tile, because every thread takes part in a staged store.
   bool is_spare;
   Place<int> place;
 
-  POOL_DEVICE explicit Tile(const SlidingParams& params) {
+  POOL_DEVICE Tile(const SlidingParams& params, int item, bool is_spare) : is_spare(is_spare) {
     const auto& given = params.geometry;
     geometry = {given.planes, D::of(given.depth), H::of(given.height), W::of(given.width),
                 A::channels_last ? given.channels : 1};
-    const int item = blockIdx.x * Threads + threadIdx.x;
-    is_spare = item >= params.grid.items;
-    place = locate<3, A::channels_last>(params.grid, smaller(item, params.grid.items - 1));
+    place = locate<3, A::channels_last>(params.grid, item);
+  }
+
+  static POOL_DEVICE int block_begin(const SlidingParams& params, int block) {
+    return smaller(block * (A::bands ? params.block_items : Threads), params.grid.items);
+  }
+
+  static POOL_DEVICE Tile own(const SlidingParams& params) {
+    const int item = block_begin(params, blockIdx.x) + threadIdx.x, end = block_begin(params, blockIdx.x + 1);
+    return Tile(params, smaller(item, end - 1), item >= end);
+  }
+
+  // The first tile of this block, or with `ahead` 1 of the next: after the last block, one past the tensor.
+  static POOL_DEVICE Tile first_of_block(const SlidingParams& params, int ahead) {
+    return Tile(params, block_begin(params, blockIdx.x + ahead), false);
   }
 
   POOL_DEVICE Frame input() const {
@@ -82,99 +97,6 @@ struct Tile {
     const Divisor counted{0, params.divisor.include_padding};
     return V(1) / V(larger(int(counted.of(geometry, first.z + dz, first.y + dy, first.x + dx)), 1));
   }
-};
-
-// The pixels [First, First + Count) of one row of a tile, with `fill` outside the tensor.
-// The row's width is a multiple of a load, so each load lies wholly inside or wholly outside.
-template <class T, class A, int First, int Count>
-struct Row {
-  static constexpr int pixels = A::source_pixels;
-  static constexpr int begin = floor_div(First, pixels), end = floor_div(First + Count - 1, pixels) + 1;
-  using Load = Pack<T, pixels * A::channels>;
-
-  Load loads[end - begin];
-
-  POOL_DEVICE Row(const void* tensor, const Frame& frame, int dz, int dy, T fill) {
-    const T* row = settled(settled(static_cast<const T*>(tensor) + frame.origin) + frame.offset(dz, dy));
-    const bool has_row = frame.has_row(dz, dy);
-#pragma unroll
-    for (int i = begin; i < end; ++i) {
-      loads[i - begin] = Load::filled(fill);
-      if (has_row && unsigned(frame.x + i * pixels) < unsigned(frame.width)) {
-        loads[i - begin] = Load::load(row + frame.offset(0, 0, i * pixels));
-      }
-    }
-  }
-
-  POOL_DEVICE auto at(int dx, int channel) const {
-    const int place = place_of(dx, channel);
-    if constexpr (sizeof(T) == 1) return __byte_perm(load_of(dx).word_of(place), 0, 0x4440 + place % 4);
-    else return load_of(dx)[place];
-  }
-
-  POOL_DEVICE Pair<T> pair(int low_dx, int low_channel, int high_dx, int high_channel) const {
-    const int low = place_of(low_dx, low_channel), high = place_of(high_dx, high_channel);
-    return Pair<T>::of_halves(load_of(low_dx).word_of(low), low % 2, load_of(high_dx).word_of(high), high % 2);
-  }
-
- private:
-  POOL_DEVICE const Load& load_of(int dx) const { return loads[(dx - begin * pixels) / pixels]; }
-  static POOL_DEVICE int place_of(int dx, int channel) { return (dx - begin * pixels) % pixels * A::channels + channel; }
-};
-
-// Stores the rows of a tile that is `Width` pixels wide. Where a contiguous row takes a thread several stores,
-// the warp first trades them through shared memory, so that each instruction fills whole sectors.
-template <class T, class A, int Width, int Threads>
-class RowWriter {
-  static constexpr int pixels = smaller<int>(A::result_pixels, kWidestAccess / sizeof(T)), stores = Width / pixels;
-  static constexpr bool staged = !A::channels_last && stores > 1;
-  using Store = Pack<T, pixels * A::channels>;
-
- public:
-  POOL_DEVICE RowWriter(void* tensor, const Frame& frame, bool is_spare) : frame_(frame) {
-    // How many slices, rows and pixels of the tile lie inside the tensor, in one word for the shuffle.
-    const int left = smaller(frame.depth - frame.z, 255) | smaller(frame.height - frame.y, 255) << 8 |
-                     (is_spare ? 0 : smaller(frame.width - frame.x, Width)) << 16;
-#pragma unroll
-    for (int i = 0; i < stores; ++i) {
-      const int slot = i * kWarp + threadIdx.x % kWarp;
-      const int dx = (staged ? slot % stores : i) * pixels;
-      const int64_t origin = staged ? shuffle(frame.origin, slot / stores) : frame.origin;
-      const int owner_left = staged ? shuffle(left, slot / stores) : left;
-      targets_[i] = settled(static_cast<T*>(tensor) + origin + frame.offset(0, 0, dx));
-      slices_left_[i] = owner_left & 255;
-      rows_left_[i] = dx < owner_left >> 16 ? owner_left >> 8 & 255 : 0;
-    }
-  }
-
-  // `values` holds Width pixels of A::channels each.
-  template <class V>
-  POOL_DEVICE void store(int dz, int dy, const V* values) const {
-    Store packs[stores];
-    if constexpr (staged) {
-      constexpr int run = larger(pixels, smaller<int>(Width & -Width, kWidestAccess / sizeof(T)));
-      alignas(kWidestAccess) __shared__ T stage[Threads * Width];
-      __syncwarp();
-#pragma unroll
-      for (int dx = 0; dx < Width; dx += run) Pack<T, run>::of(values + dx).store(stage + threadIdx.x * Width + dx);
-      __syncwarp();
-      const Store* warp = reinterpret_cast<const Store*>(stage + threadIdx.x / kWarp * kWarp * Width);
-#pragma unroll
-      for (int i = 0; i < stores; ++i) packs[i] = warp[i * kWarp + threadIdx.x % kWarp];
-    } else {
-#pragma unroll
-      for (int i = 0; i < stores; ++i) packs[i] = Store::of(values + i * pixels * A::channels);
-    }
-#pragma unroll
-    for (int i = 0; i < stores; ++i) {
-      if ((dz == 0 || dz < slices_left_[i]) && dy < rows_left_[i]) packs[i].store(targets_[i] + frame_.offset(dz, dy));
-    }
-  }
-
- private:
-  Frame frame_;
-  T* targets_[stores];
-  int slices_left_[stores], rows_left_[stores];
 };
 
 }  // namespace pool
