@@ -12,6 +12,7 @@ from poolbench.errors import ToolError
 from poolservice.run_format import Ancestor, Commit
 
 _ANCESTORS_SENT = 500
+_USUAL_DEFAULTS = ("main", "master", "trunk", "develop", "dev")
 # A new file of another kind, such as a saved report, cannot change what is measured.
 _SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cu", ".cuh", ".inl", ".ptx"}
 # A git hook sets these, and they would point every command at the hook's own repository and index.
@@ -77,9 +78,12 @@ class Repository:
         )
 
     def guess_default_branch(self) -> str | None:
-        if remote := self._ask("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
-            return remote.removeprefix("refs/remotes/origin/")
-        return next((name for name in ("main", "master", "trunk") if self._tips(name)), None)
+        remote = self._ask("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD") or ""
+        name = remote.removeprefix("refs/remotes/origin/")
+        usual = next((usual for usual in _USUAL_DEFAULTS if self._tips(usual)), None)
+        # A clone of a local repository points origin/HEAD at whatever was checked out there.
+        is_topic = name not in _USUAL_DEFAULTS and name == self._ask("branch", "--show-current")
+        return usual if not name or (is_topic and (usual or self._is_shallow)) else name
 
     def merge_base(self, sha: str, branch: str | None) -> str:
         if branch is None or not (tips := self._tips(branch)):

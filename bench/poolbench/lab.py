@@ -2,6 +2,7 @@
 
 import random
 import sys
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -21,6 +22,7 @@ from poolservice.analysis.paired import PAIRS_PER_ROUND
 from poolservice.run_format import Ancestor, Machine, Run, Side
 
 _SETUP_TIMEOUT_S = 300
+_LEAST_SERVICE_S = 10  # Or importing torch would take up most of the rounds that have few cases left.
 Item = TypeVar("Item")
 
 
@@ -35,6 +37,7 @@ class Lab:
         self._parents: dict[str, Parent] = {}
         self._surveys: dict[str, Survey] = {}
         self._passes = 0
+        self._born = 0.0
         self._needs_backward = False
         self._copy_bytes_per_s: dict[int | None, float] = {}
 
@@ -82,6 +85,7 @@ class Lab:
         python = python or self._python
         if python not in self._parents:
             self._parents[python] = Parent(python, self.relay)
+            self._born = time.monotonic()
         return self._parents[python].fork(self._needs_backward)
 
     def shuffled(self, items: Sequence[Item], case_of: Callable[[Item], Case]) -> list[Item]:
@@ -89,12 +93,13 @@ class Lab:
         return sorted(self.random.sample(items, len(items)), key=lambda item: case_of(item).threads)
 
     def end_pass(self) -> None:
-        """Forks share their parent's address layout, so a parent serves only one round of passes.
+        """Forks share their parent's address layout, so a parent is replaced after a round of passes.
 
         Two parents differ by more than their sides' code, which would tilt every pair of a round one way.
         """
         self._passes += 1
-        if self._passes == PAIRS_PER_ROUND or len(self._parents) > 1:
+        has_served = self._passes >= PAIRS_PER_ROUND and time.monotonic() - self._born > _LEAST_SERVICE_S
+        if has_served or len(self._parents) > 1:
             self.close()
 
     def copy_bytes_per_s(self, threads: int | None) -> float:
@@ -132,6 +137,7 @@ class Lab:
         self._passes = 0
         while self._parents:
             self._parents.popitem()[1].close()
+        self.relay.end_all()
 
     def _ask_once(self, python: str, purpose: str, do: str, **arguments: Any) -> Any:
         worker = self.fork(python)

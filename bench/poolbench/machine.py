@@ -10,11 +10,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from poolbench.progress import say
+from poolbench.worker.cores import allowed_cores
 from poolbench.worker.protocol import Survey
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(allowed_cores()) or os.cpu_count() or 1
 
 
 def processor_name() -> str:

@@ -13,6 +13,7 @@ from poolbench.contender import Contender, MissingModule
 from poolbench.lab import Lab
 from poolbench.progress import say, tracked
 from poolbench.trees import Tree, source_of
+from poolbench.worker.cores import on_timing_core
 from poolservice.analysis.paired import PAIRS_PER_ROUND, judge_pairs, pair_log_ratios
 from poolservice.run_format import Run, Side
 
@@ -124,10 +125,11 @@ class Pairing:
             is_checked=len(records[0].samples) == 1,
             on_gpu=self._lab.on_gpu,
         )
-        orders = [opened, opened[::-1]] * (plan.samples // 2)
-        random.shuffle(orders)
-        for side in _awake([side for order in orders for side in order], case):
-            side.time(case, plan, samples=1)
+        # Chance picks who starts. Then they alternate: a side that ran twice in a row would find warm caches.
+        order = random.sample(opened, len(opened)) * plan.samples
+        with on_timing_core(case.threads == 1 and not self._lab.on_gpu):
+            for side in _awake(order, case):
+                side.time(case, plan, samples=1)
         for side in _awake(opened, case):
             side.close(case)
 

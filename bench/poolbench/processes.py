@@ -40,11 +40,12 @@ class WorkerHung(WorkerLost):
 
 
 class Relay:
-    """Shows what children print, such as a build's progress, and keeps the last lines to explain a death."""
+    """Starts children and shows what they print. It keeps the last lines, to explain a death."""
 
     def __init__(self) -> None:
         self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
         self._shown: set[str] = set()
+        self._started: list[subprocess.Popen[bytes]] = []
 
     def start(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
         """Start a process in a session of its own, where Ctrl-C reaches it only through the runner."""
@@ -56,8 +57,15 @@ class Relay:
             start_new_session=True,
             **options,
         )
+        self._started.append(process)
         threading.Thread(target=self._read, args=(process.stdout,), daemon=True).start()
         return process
+
+    def end_all(self) -> None:
+        while self._started:
+            if (process := self._started.pop()).returncode is None:
+                sessions.kill(process.pid)
+                process.wait()
 
     def forget(self) -> None:
         self._tail.clear()
@@ -131,8 +139,6 @@ class Parent:
         self._channel.connection.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=10 if self._is_ready else 0)
-        self._process.kill()
-        self._process.wait()
 
 
 class Worker:

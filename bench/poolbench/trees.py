@@ -13,7 +13,6 @@ from poolbench.git import environment_outside_hooks
 from poolbench.lab import Lab
 from poolbench.processes import BUILD_LIMIT_S
 from poolbench.progress import say
-from poolbench.worker import sessions
 from poolbench.worker.protocol import EXTENSIONS_FOLDER, Source
 from poolbench.workspace import Workspace
 from poolservice.run_format import Commit
@@ -79,19 +78,18 @@ def build(lab: Lab, impls: Iterable[Impl], tree: Tree, python: str = sys.executa
     for command in build_commands(impls):
         say(f"Building {tree.label}: {command}")
         lab.relay.forget()
-        process = lab.relay.start(["/bin/sh", "-c", command], cwd=folder, env=environment)
         try:
-            outcome = f"exited with status {process.wait(BUILD_LIMIT_S)}"
-        except subprocess.TimeoutExpired:
-            outcome = f"did not finish in {BUILD_LIMIT_S} s"
-        finally:
-            if process.returncode is None:
-                sessions.kill(process.pid)
-                process.wait()
-        if process.returncode:
-            raise UnusableCode(
-                lab.relay.with_last_words(f"{tree.label} does not build: `{command}` {outcome}")
+            status = lab.relay.start(["/bin/sh", "-c", command], cwd=folder, env=environment).wait(
+                BUILD_LIMIT_S
             )
+        except BaseException as error:
+            lab.close()  # The build must be gone before its checkout is removed.
+            if not isinstance(error, subprocess.TimeoutExpired):
+                raise
+            raise UnusableCode(f"{tree.label} does not build: {error}") from None
+        if status:
+            message = f"{tree.label} does not build: `{command}` exited with status {status}"
+            raise UnusableCode(lab.relay.with_last_words(message))
 
 
 def build_commands(impls: Iterable[Impl]) -> list[str]:

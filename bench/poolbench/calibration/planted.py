@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+_BACK_TO_BACK_NS = 10_000
 # Every case has a shape of its own. Both sides run this same code, and differ only in the table.
 _SLOWDOWNS = {
     tuple(shape): share for shape, share in json.loads(Path(__file__).with_name("slowdowns.json").read_text())
@@ -22,14 +23,20 @@ def __getattr__(op: str) -> Callable[..., Any]:
         raise AttributeError(op)
     function = getattr(torch.nn.functional, op, None) or getattr(torch, op)
 
+    returned, overhead_ns = 0, 0
+
     def slowed(*inputs: torch.Tensor, **args: Any) -> Any:
+        nonlocal returned, overhead_ns
         start = perf_counter_ns()
+        # Calling this wrapper and freeing its result are timed too, so the share must cover them.
+        overhead_ns = start - returned if start - returned < _BACK_TO_BACK_NS else overhead_ns
         share = _SLOWDOWNS[inputs[0].shape]
         result = function(*inputs, **args)
         now = perf_counter_ns()
-        end = now + share * (now - start)
+        end = now + int(share * (now - start + overhead_ns))
         while now < end:
             now = perf_counter_ns()
+        returned = now
         return result
 
     return slowed

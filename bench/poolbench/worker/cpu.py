@@ -12,16 +12,19 @@ from time import perf_counter_ns  # Bound before the code under test could patch
 import torch
 
 from .cold_sampling import Call
+from .cores import allowed_cores, timing_core
 
 _COPY_BYTES = 128 * 2**20
+_PR_SET_THP_DISABLE = 41
 _WARM_UP_S = 0.001
+_MOST_WARM_UP_CALLS = 100
 _KEPT_BYTES = 256 * 2**20
 
 
 class Cpu:
     def __init__(self) -> None:
         self.torch_device = torch.device("cpu")
-        self._cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        self._cores = allowed_cores()
         self._threads = 1
         self._libc = ctypes.CDLL(None)
 
@@ -35,13 +38,13 @@ class Cpu:
 
     def prepare(self, call: Call) -> float:
         if self._threads == 1:
-            core = self._cores[1:2] or self._cores  # The first core serves most interrupts.
+            core = timing_core(self._cores)
             self._pin(core, core)
         else:
             # Two spinning threads that wake on one core would stall each other for a whole time slice.
             self._pin(self._cores[: self._threads], self._cores[1 : self._threads])
         times = [_time_loop(call, 1)]
-        while sum(times) < _WARM_UP_S:
+        while sum(times) < _WARM_UP_S and len(times) < _MOST_WARM_UP_CALLS:
             times.append(_time_loop(call, 1))
         return min(times)
 
@@ -56,10 +59,13 @@ class Cpu:
     def peak_memory_bytes(self, call: Call) -> int | None:
         """The worker's malloc never gives pages back unasked, so what it holds after a call is the peak."""
         try:
+            self._libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)  # Huge pages would round it to 2 MB.
             self._libc.malloc_trim(0)
             before = _resident_bytes()
             call()
-            return max(0, _resident_bytes() - before)
+            grown = _resident_bytes() - before
+            self._libc.prctl(_PR_SET_THP_DISABLE, 0, 0, 0, 0)
+            return max(0, grown)
         except (AttributeError, OSError):  # Only glibc on Linux can tell.
             return None
 

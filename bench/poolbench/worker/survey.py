@@ -75,11 +75,16 @@ def problem(case: CaseSpec) -> str | None:
         return None
     try:
         reference = torch_reference(case["op"])
-        inputs = [torch.empty(shape, device="meta") for shape in case["shapes"]]
-        if POOLING.fullmatch(case["op"]) and not case["inputs"]:
-            reference(*inputs, **case["args"])
+        if case["inputs"]:
+            return None
+        if POOLING.fullmatch(case["op"]):
+            # An empty batch gets every check and no work. Meta tensors would take a second of imports.
+            is_batched = len(case["shapes"][0]) == int(case["op"][-2]) + 2
+            shapes = [[min(size, 1 - is_batched) for size in s[:1]] + s[1:] for s in case["shapes"]]
+            reference(*map(torch.zeros, shapes), **case["args"])
         elif case["op"] in ELEMENTWISE:
-            torch.broadcast_tensors(*inputs)
+            torch.broadcast_tensors(*(torch.empty(shape, device="meta") for shape in case["shapes"]))
+            reference(*(torch.zeros(()) for _ in case["shapes"]), **case["args"])
     except Refused as refusal:
         return str(refusal)
     except Exception as error:

@@ -1,0 +1,1 @@
+"""Loudness envelopes of audio."""
