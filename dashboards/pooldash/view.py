@@ -148,9 +148,11 @@ def _rows(
     for plan in plans:
         name, device = plan.machine.name, plan.machine.device
         results = []
+        bandwidths: dict[int, float | None] = {}  # A paired run measures none, so it borrows.
         for run in plan.head_runs:
             for series_id, result in reader.results(run.id, list(dict.fromkeys(keys))).items():
-                result.copy_bytes_per_s = result.copy_bytes_per_s or run.copy_bytes_per_s
+                own = result.copy_bytes_per_s or run.copy_bytes_per_s
+                result.copy_bytes_per_s = bandwidths[series_id] = own or bandwidths.get(series_id)
                 results.append((series_id, result))
         for row in measurements(merge_reruns(results).values(), Machine(name=name, device=device)):
             found[name, device, row.result.impl, case_key(row.result.name, row.result.params)] = row

@@ -15,6 +15,7 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from pydantic_core import from_json
 
 from poolservice import limits
 from poolservice.errors import InvalidInput
@@ -56,6 +57,13 @@ def _check_param(value: Any, *, depth: int = 0) -> Any:
     raise ValueError("a parameter is text, a finite number, a boolean, null or a list of these")
 
 
+def _check_width(value: Any) -> Any:
+    # Checked first, or pydantic would describe each of a million bad keys.
+    if isinstance(value, dict) and len(value) > limits.ENTRIES_PER_MAP:
+        raise ValueError(f"an object may hold {limits.ENTRIES_PER_MAP} entries at most")
+    return value
+
+
 def _in_utc(time: datetime) -> datetime:
     if not 1900 < time.year < 9999:
         raise ValueError("the year must lie between 1900 and 9999")
@@ -90,12 +98,10 @@ Process = Annotated[
 ]
 Params = Annotated[
     dict[Name, Annotated[Any, AfterValidator(_check_param)]],
-    Field(max_length=limits.ENTRIES_PER_MAP),
+    BeforeValidator(_check_width),
 ]
-Versions = Annotated[dict[Name, Text], Field(max_length=limits.ENTRIES_PER_MAP)]
-Clocks = Annotated[
-    dict[Name, Annotated[float, Field(allow_inf_nan=False)]], Field(max_length=limits.ENTRIES_PER_MAP)
-]
+Versions = Annotated[dict[Name, Text], BeforeValidator(_check_width)]
+Clocks = Annotated[dict[Name, Annotated[float, Field(allow_inf_nan=False)]], BeforeValidator(_check_width)]
 Status = Literal["ok", "wrong", "failed"]
 Role = Literal["subject", "control", "peer"]
 Better = Literal["lower", "higher"]
@@ -118,6 +124,7 @@ def case_key(name: str, params: Mapping[str, Any]) -> str:
 class _Strict(BaseModel):
     # A misspelt `dirty` that went unnoticed would become a baseline.
     model_config = ConfigDict(extra="forbid")
+    _is_narrow = model_validator(mode="before")(_check_width)
 
 
 class Ancestor(_Strict):
@@ -261,6 +268,8 @@ class Run(Side):
 def parse_run(document: bytes | str) -> Run:
     """Read a run, or raise `InvalidInput` with the place and the cause."""
     try:
-        return Run.model_validate_json(document)
+        return Run.model_validate(from_json(document))
     except ValidationError as error:
         raise InvalidInput.from_pydantic(error.errors(include_input=False)) from None
+    except ValueError as error:
+        raise InvalidInput("body", f"Invalid JSON: {error}") from None

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from service_kit import MARKUP, add, matrix, result, sha
+from service_kit import MARKUP, add, matrix, result, sha, side
 
 from pooldash import view
 from pooldash.server import serve
@@ -115,6 +115,15 @@ def test_an_empty_store_says_what_to_run(client):
 def test_a_run_that_counts_for_nothing_still_shows_its_measurements(client, store, fields):
     add(store, 1, None, matrix(1), **fields)
     assert client.get("/").text.count("\u00d7 faster") == 24
+
+
+def test_a_paired_run_keeps_the_share_of_copy_bandwidth_on_the_page(client, store):
+    cases = [result("a", 100, noise=0, bytes_moved=10**5)]
+    add(store, 2, 1, cases, machine={"name": "ci", "copy_bytes_per_s": 4e9})
+    add(store, 2, 1, cases, base=side(1, None, cases))
+    page = client.get("/").text
+    assert "paired;" in page
+    assert '"Of copy">25%' in page
 
 
 def test_a_new_run_changes_a_page_that_was_cached(client, store):

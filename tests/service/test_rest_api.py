@@ -73,6 +73,8 @@ def test_upload_compare_and_history(client):
         (("results", 0, "name"), "\ud800", "body", "Invalid JSON"),
         (("results", 0, "params"), {"k": float("nan")}, "results[0].params.k", "finite"),
         (("results", 0, "params"), {"k": [[[1]]]}, "results[0].params.k", "2 deep"),
+        (("results", 0, "params"), dict.fromkeys(map(str, range(65))), "results[0].params", "64 entries"),
+        (("machine",), dict.fromkeys(map(str, range(65))), "machine", "64 entries"),
         (("results",), [], "body", "results is empty"),
         (("results",), [result("a", 1)] * 2, "results", "items 0 and 1"),
         (("commit", "sha"), "HEAD", "commit.sha", "pattern"),

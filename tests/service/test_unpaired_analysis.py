@@ -9,7 +9,8 @@ from poolservice.analysis import padded
 from poolservice.analysis.grouping import explain
 from poolservice.analysis.unpaired import Report, judge_runs
 
-RECORDED = np.log(np.loadtxt(Path(__file__).with_name("noisy_machine.csv"), delimiter=",")).reshape(30, 5, 48)
+RECORDING = Path(__file__).with_name("noisy_machine.csv")
+TUNED_ON, HELD_OUT = np.log(np.loadtxt(RECORDING, delimiter=",")).reshape(2, 30, 5, 48)
 
 
 def findings(base, head, history=None, *, controls=False):
@@ -30,28 +31,33 @@ def noise(seed, cases, size=0.01, processes=6):
     return np.random.default_rng(seed).normal(0, size, (2, cases, processes))
 
 
-def recorded_reports(processes, slowdown, *, with_history):
-    """Compare each recorded run with the one before it, slowing 6 of the 24 cases."""
-    runs = RECORDED[:, :processes].transpose(0, 2, 1)
+def replay(recording, processes, slowdown, *, with_history):
+    """Compare each recorded run with the one before it, slowing 6 of the 24 cases.
+
+    Return the share of reports with a false flag, and the share of slowed cases that were caught.
+    """
+    runs = recording[:, :processes].transpose(0, 2, 1)
+    scores = []
     for index in range(7 if with_history else 1, len(runs)):
+        slowed = list(range(index % 4, 24, 4)) if slowdown > 1 else []
         head = runs[index].copy()
-        head[2 * index % 8 :: 8] += np.log(slowdown)
+        head[::2][slowed] += np.log(slowdown)
         history = np.median(runs[:index][::-1][:20], axis=2).T if with_history else None
-        yield flagged(findings(runs[index - 1], head, history, controls=True)), set(range(index % 4, 24, 4))
+        found = set(flagged(findings(runs[index - 1], head, history, controls=True)))
+        scores.append((bool(found - set(slowed)), len(found & set(slowed)) / 6))
+    return np.mean(scores, axis=0)
 
 
+@pytest.mark.parametrize("recording", [TUNED_ON, HELD_OUT])
 @pytest.mark.parametrize("with_history", [False, True])
-def test_a_recorded_noisy_machine_raises_few_false_flags(with_history):
-    reports = [bool(found) for found, _ in recorded_reports(5, 1, with_history=with_history)]
-    assert np.mean(reports) <= 0.05
+def test_a_recorded_noisy_machine_raises_few_false_flags(recording, with_history):
+    assert replay(recording, 5, 1, with_history=with_history)[0] <= 0.05
 
 
+@pytest.mark.parametrize("recording", [TUNED_ON, HELD_OUT])
 @pytest.mark.parametrize("processes", [3, 5])
-def test_a_clear_slowdown_shows_on_a_recorded_noisy_machine(processes):
-    caught = [
-        len(slow & set(found)) / 6 for found, slow in recorded_reports(processes, 1.5, with_history=False)
-    ]
-    assert np.mean(caught) >= 0.98
+def test_a_clear_slowdown_shows_on_a_recorded_noisy_machine(recording, processes):
+    assert replay(recording, processes, 1.5, with_history=False)[1] >= 0.98
 
 
 def test_same_code():
@@ -132,3 +138,11 @@ def test_grouping_finds_separate_causes_and_invents_none():
     ]
     assert groups(lambda c: cases.index(c) in (0, 19, 26, 45)) == []
     assert groups(lambda c: True) == []
+
+
+if __name__ == "__main__":  # Prints the table in docs/verdicts.md.
+    for with_history in (False, True):
+        for processes in (1, 3, 5):
+            scores = [replay(HELD_OUT, processes, size, with_history=with_history) for size in (1, 1.2, 1.5)]
+            cells = " | ".join(f"{share:.0%}" for share in (scores[0][0], scores[1][1], scores[2][1]))
+            print(f"| `{'history' if with_history else 'samples'}` | {processes} | {cells} |")
