@@ -15,22 +15,24 @@ from poolkernels.build import build
 from poolkernels.vmap import register_vmap_rules
 
 _NAMES = ("max_pool", "max_pool_with_positions", "avg_pool", "extremum", "extremum_out")
+_BUILT, _FAILED, _INTERRUPTED = range(3)  # as in backend.cpp
 _lock = threading.Lock()
 _library: ctypes.PyDLL | None = None
 
 
-def _build_on_request(target: bytes, variant: bytes, answer: int, capacity: int) -> bool:
+def _build_on_request(target: bytes, variant: bytes, answer: int, capacity: int) -> int:
     """Write the product's path to `answer`, or else the error, which cannot be raised through C++."""
     try:
-        built, text = True, os.fsencode(build(targets.requested(target.decode(), variant.decode())))
+        outcome, text = _BUILT, os.fsencode(build(targets.requested(target.decode(), variant.decode())))
     except BaseException as error:
-        built, text = False, os.fsencode(str(error) or repr(error))
+        outcome = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else _FAILED
+        text = os.fsencode(str(error) or repr(error))
     text = text[: capacity - 1] + b"\0"
     ctypes.memmove(answer, text, len(text))
-    return built
+    return outcome
 
 
-_Builder = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
+_Builder = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
 _builder = _Builder(_build_on_request)
 
 

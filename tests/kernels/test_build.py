@@ -168,6 +168,22 @@ def test_a_kernel_that_cannot_be_built_fails_its_call_and_is_tried_again(monkeyp
         assert thread.submit(poolkernels.max_pool1d, input, 2).result().item() == 1
 
 
+def test_ctrl_c_during_a_kernel_build_is_not_swallowed():
+    code = """
+import signal, torch, poolkernels
+signal.signal(signal.SIGINT, signal.default_int_handler)
+poolkernels.targets.requested = lambda *_: signal.raise_signal(signal.SIGINT)
+try:
+    poolkernels.max_pool1d(torch.ones(1, 2), 2)
+except Exception:
+    print("carried on")
+print("and on")
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.returncode == -signal.SIGINT
+    assert "and on" not in result.stdout
+
+
 def test_importing_needs_no_compiler_and_builds_nothing(cache):
     code = "import poolkernels, torch; print('imported', flush=True); poolkernels.maximum(*torch.ones(2, 1))"
     environment = {**os.environ, "CXX": "no-such-compiler"}

@@ -86,7 +86,7 @@ def test_backward_refuses_saved_tensors_that_changed_or_were_freed(device):
     ],
 )
 def test_results_repeat_bit_for_bit(function, layout, device):
-    input = make((4, 16, 48, 48), "float32", "randn", layout, device).requires_grad_()
+    input = make((8, 32, 48, 48), "float32", "randn", layout, device).requires_grad_()
     upstream = usual_upstream(function(input))
 
     def both_passes():

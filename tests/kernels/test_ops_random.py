@@ -6,24 +6,21 @@ from hypothesis import strategies as st
 from oracle import EXTREMA, FLOATS, INTEGERS, POOLS
 from random_calls import extremum_calls, pool_calls, seeded
 
-
-def most_elements(device):
-    # On a GPU, each new geometry of a large input costs a compile.
-    return 60_000 if device == "cpu" else 8000
+MOST_ELEMENTS = 60_000
 
 
 @pytest.mark.parametrize("op", POOLS)
 @seeded(100)
 @given(data=st.data())
 def test_pool_of_floats(op, device, data):
-    data.draw(pool_calls(op, FLOATS, most_elements(device))).check(device)
+    data.draw(pool_calls(op, FLOATS, MOST_ELEMENTS)).check(device)
 
 
 @pytest.mark.parametrize("op", [op for op in POOLS if "adaptive" not in op])
 @seeded(50)
 @given(data=st.data())
 def test_pool_of_integers(op, device, data):
-    data.draw(pool_calls(op, INTEGERS if "max" in op else ["int64"], most_elements(device))).check(device)
+    data.draw(pool_calls(op, INTEGERS if "max" in op else ["int64"], MOST_ELEMENTS)).check(device)
 
 
 @pytest.mark.parametrize("op", EXTREMA)
@@ -31,4 +28,4 @@ def test_pool_of_integers(op, device, data):
 @seeded(100)
 @given(data=st.data())
 def test_extremum(op, dtypes, device, data):
-    data.draw(extremum_calls(op, dtypes, most_elements(device))).check(device)
+    data.draw(extremum_calls(op, dtypes, MOST_ELEMENTS)).check(device)

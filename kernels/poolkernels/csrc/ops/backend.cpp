@@ -9,6 +9,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <dlfcn.h>
 
+#include <csignal>
 #include <map>
 #include <string>
 #include <tuple>
@@ -19,7 +20,8 @@
 namespace pool {
 namespace {
 
-using Builder = bool (*)(const char* target, const char* variant, char* answer, size_t capacity);
+enum class Outcome : int { Built, Failed, Interrupted };
+using Builder = Outcome (*)(const char* target, const char* variant, char* answer, size_t capacity);
 Builder builder = nullptr;
 
 void* symbol(const char* library, const char* name, int flags) {
@@ -57,7 +59,10 @@ class TorchHost final : public Host {
 
   const char* build(const char* target, const char* variant) override {
     answer_.resize(1 << 14);
-    TORCH_CHECK(builder(target, variant, answer_.data(), answer_.size()), answer_.c_str());
+    const Outcome outcome = builder(target, variant, answer_.data(), answer_.size());
+    // A KeyboardInterrupt cannot travel through C++, so Python gets the signal a second time.
+    if (outcome == Outcome::Interrupted) std::raise(SIGINT);
+    TORCH_CHECK(outcome == Outcome::Built, answer_.c_str());
     return answer_.c_str();
   }
 

@@ -1,5 +1,4 @@
 // maximum and minimum: broadcasting, type promotion and the result's layout, for CPU, CUDA, meta and out=.
-#include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/native/TypeProperties.h>
 
@@ -37,8 +36,7 @@ class Broadcast {
     for (const Tensor& operand : operands_) {
       check_supported(operand);
       TORCH_CHECK(!operand.is_complex(), name, " is not defined for complex tensors, which have no order");
-      if (shape_.empty()) shape_ = c10::SymDimVector(operand.sym_sizes());
-      else if (!is_flat(operand, shape_)) shape_ = at::infer_size_symdimvector(shape_, operand.sym_sizes());
+      broadcast_with(operand.sym_sizes(), name);
       if (&operand < operands_.begin() + 2) promotion = at::native::update_result_type_state(operand, promotion);
       if (!operand.is_cpu()) device_ = operand.device();
     }
@@ -81,6 +79,21 @@ class Broadcast {
   }
 
  private:
+  // Unlike at::infer_size in torch 2.11, this takes sizes that depend on data.
+  void broadcast_with(Sizes sizes, const char* name) {
+    if (sizes.size() > shape_.size()) shape_.insert(shape_.begin(), sizes.size() - shape_.size(), c10::SymInt(1));
+    size_t dim = shape_.size() - sizes.size();
+    for (const c10::SymInt& size : sizes) {
+      if (surely_equal(shape_[dim], 1)) {
+        shape_[dim] = size;
+      } else if (!surely_equal(size, 1)) {
+        TORCH_SYM_CHECK(size.sym_eq(shape_[dim]), name, ": shapes ", operands_[0].sym_sizes(), " and ", sizes,
+                        " do not broadcast: their sizes at dimension ", dim, " must match, or one must be 1");
+      }
+      ++dim;
+    }
+  }
+
   Tensor converted(const Tensor& operand) const {
     if (operand.device() == device_) return operand.scalar_type() == dtype_ ? operand : operand.to(dtype_);
     // A fill, unlike a copy from the host, neither waits for the GPU nor breaks a CUDA graph.
