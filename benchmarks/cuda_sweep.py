@@ -28,6 +28,7 @@ from poolkernels.arguments import window
 from poolkernels.build import BuildError, Target, build
 from poolkernels.cuda_tuning import overridden
 
+OPS = torch.ops.poolkernels
 BYTES = 256 << 20
 # Channels and spatial sizes; then kernel size, stride, padding and dilation, or an output size.
 POOLINGS = [
@@ -85,34 +86,34 @@ def pooling_jobs(
         input = input.movedim(1, -1).contiguous().movedim(-1, 1)
     sizes = ([], [arguments] * dims) if isinstance(arguments, int) else (window(dims, *arguments, False), [])
     output = (
-        native.avg_pool(input.to("meta"), *sizes, True, None)
+        OPS.avg_pool(input.to("meta"), *sizes, True, None)
         if family == "avg"
-        else native.max_pool(input.to("meta"), *sizes)
+        else OPS.max_pool(input.to("meta"), *sizes)
     )
     gradient = torch.randn_like(output, device="cuda")
     moved = input.nbytes + output.nbytes
     name = f"{family} {'x'.join(map(str, shape))} {arguments} {str(dtype)[6:]} {'last' if last else 'first'}"
     if family == "avg":
         return [
-            Job(f"{name} forward", lambda: (native.avg_pool(input, *sizes, True, None),), moved),
+            Job(f"{name} forward", lambda: (OPS.avg_pool(input, *sizes, True, None),), moved),
             Job(
                 f"{name} backward",
-                lambda: (native.avg_pool_backward(gradient, *sizes, True, None, shape[1:], last),),
+                lambda: (OPS.avg_pool_backward(gradient, *sizes, True, None, shape[1:], last),),
                 moved,
             ),
         ]
-    taps = torch.zeros_like(native.max_pool_with_positions(input.to("meta"), *sizes, False)[1], device="cuda")
+    taps = torch.zeros_like(OPS.max_pool_with_positions(input.to("meta"), *sizes, False)[1], device="cuda")
     taps.random_(4)
     return [
-        Job(f"{name} forward", lambda: (native.max_pool(input, *sizes),), moved),
+        Job(f"{name} forward", lambda: (OPS.max_pool(input, *sizes),), moved),
         Job(
             f"{name} training",
-            lambda: native.max_pool_with_positions(input, *sizes, False),
+            lambda: OPS.max_pool_with_positions(input, *sizes, False),
             moved + taps.nbytes,
         ),
         Job(
             f"{name} backward",
-            lambda: (native.max_pool_backward(gradient, taps, *sizes, shape[1:], last),),
+            lambda: (OPS.max_pool_backward(gradient, taps, *sizes, shape[1:], last),),
             moved + taps.nbytes,
         ),
     ]
@@ -178,6 +179,7 @@ def main() -> None:
     parser.add_argument("--choices-only", action="store_true", help="time no alternatives")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
+    native.load()
     poolings = [*POOLINGS, *random_poolings(options.random, options.seed)]
     cases = list(itertools.product(poolings, [torch.float32, torch.bfloat16], [False, True]))
 
@@ -187,7 +189,7 @@ def main() -> None:
 
     # Loads the launcher for both families, so that later requests are for kernels alone.
     for family in ("max", "avg"):
-        pool = native.max_pool if family == "max" else lambda *args: native.avg_pool(*args, True, None)
+        pool = OPS.max_pool if family == "max" else lambda *args: OPS.avg_pool(*args, True, None)
         for dtype in (torch.float32, torch.bfloat16):
             pool(torch.zeros(1, 1, 1, dtype=dtype, device="cuda"), [], [1])
     plans = {}

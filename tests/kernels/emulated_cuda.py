@@ -14,6 +14,8 @@ from poolkernels.toolchain import host_compiler
 
 SANITIZED = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-sanitize=vptr", "-g1")
 
+requested = []
+
 
 def environment():
     def library(name):
@@ -33,6 +35,7 @@ def environment():
 
 
 def emulated(roots, target, variant):
+    requested.append(variant)
     match target.split():
         case ["kernel", source]:
             text = targets.including("emulation/cuda_on_host.h") + targets.kernel_unit(source, variant)
@@ -54,6 +57,11 @@ def emulated(roots, target, variant):
 
 def pytest_addoption(parser):
     parser.addoption("--planted", type=Path, action="append", default=[], help="sources that replace ours")
+
+
+def pytest_terminal_summary(terminalreporter):
+    for variant in requested:
+        terminalreporter.line(f"ran {variant}")
 
 
 def pytest_configure(config):

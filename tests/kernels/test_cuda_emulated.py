@@ -26,8 +26,45 @@ def assert_all_pass(result):
     assert "skipped" not in result.stdout
 
 
-def test_specialised_kernels():
-    assert_all_pass(run_emulated(HERE / "test_cuda_variants.py"))
+SLIDING_VARIANTS = [
+    "Average,Positions::None,true",
+    "Average,Positions::None,false",
+    "Max,Positions::Taps",
+    "Max,Positions::Indices",
+    "Access<true,8",  # channel packs
+    "Access<true,1",  # single channels
+    r"Access<false,1,[48],[48],false,false",  # aligned rows
+    r"Access<false,1,1,\d,false",  # single elements
+    r"Access<false,1,1,\d,true",  # shifted words
+    r"Access<false,.*,true>,",  # bands
+]
+GENERAL_VARIANTS = [
+    "int64_t,Bundle",
+    "Bundle<0",
+    "Bundle<3",
+    r"Bundle<\d,true",
+    r"Bundle<\d,\w+,[2-8],1,1>",
+    r"Bundle<\d,\w+,\d+,8,1>",
+    r"Bundle<\d,\w+,\d+,1,8>",
+]
+VARIANTS = [
+    *(f"Sliding{way}<.*{variant}" for way in ("Forward", "Backward") for variant in SLIDING_VARIANTS),
+    *(f"{kernel}<.*{variant}" for kernel in ("Reduce", "Spread") for variant in GENERAL_VARIANTS),
+    "SlidingForward<.*Max,Positions::None",
+    "Reduce<.*Max.*,true>$",
+    "Reduce<.*Average.*,true>$",
+    *(
+        rf"Extremum<\w+,{backward},{variant}"
+        for backward in ("true", "false")
+        for variant in ("int32_t,1,8", "int32_t,3,1", "int32_t,25", "int64_t")
+    ),
+]
+
+
+def test_every_specialised_kernel():
+    result = run_emulated(HERE / "test_cuda_variants.py")
+    assert_all_pass(result)
+    assert [each for each in VARIANTS if not re.search(f"^ran {each}", result.stdout, re.MULTILINE)] == []
 
 
 @pytest.mark.parametrize("tests", sorted(HERE.glob("test_ops_values_*.py")), ids=lambda path: path.stem)
@@ -36,11 +73,35 @@ def test_plain_kernels(tests):
 
 
 PLANTED = {
-    "read past the end": ("cuda/tile.cuh", "< unsigned(frame.width))", "<= unsigned(frame.width))", "odd rows", "AddressSanitizer"),
-    "misaligned load": ("cuda/launch.h", "bytes == kWidestAccess ? most :", "true ? most :", "unaligned", "misaligned address"),
-    "missing warp barrier": ("cuda/tile.cuh", "__syncwarp();\n      const Store*", "const Store*", "staged stores", "elements are wrong"),
-    "missing block barrier": ("cuda/reduce.cu", "__syncthreads();\n        if (slice < half)", "if (slice < half)", "adaptive volume", "elements are wrong"),
-}  # fmt: skip
+    "read past the end": (
+        "cuda/tile.cuh",
+        "< unsigned(width);",
+        "<= unsigned(width);",
+        "aligned rows",
+        "AddressSanitizer",
+    ),
+    "misaligned load": (
+        "cuda/launch.h",
+        "bytes == kWidestAccess ? most :",
+        "true ? most :",
+        "unaligned",
+        "misaligned address",
+    ),
+    "missing warp barrier": (
+        "cuda/writers.cuh",
+        "__syncwarp();\n      const Store*",
+        "const Store*",
+        "staged stores",
+        "elements are wrong",
+    ),
+    "missing block barrier": (
+        "cuda/reduce.cu",
+        "__syncthreads();\n        if (slice < half)",
+        "if (slice < half)",
+        "adaptive volume",
+        "elements are wrong",
+    ),
+}
 
 
 @pytest.mark.parametrize("fault", PLANTED)

@@ -11,22 +11,30 @@ import pytest
 from poolkernels import targets
 from poolkernels.build import build
 
-FLAT = "Slide<1,1,0,1,1>"
-STEM = f"{FLAT},Slide<3,2,1,1,2>"
-# Kernels as the launch code names them for aligned tensors, and their widest load and store in bits.
+
+def stem(way, element, rule, windows, access):
+    """Name a sliding kernel for a window of 3, stride 2 and padding 1, with this many windows across."""
+    slides = f"Slide<1,1,0,1,1>,Slide<3,2,1,1,2>,Slide<3,2,1,1,{windows}>"
+    return f"Sliding{way}<{element},{rule},{slides},Access<{access}>,128>"
+
+
+TAPS, INDICES = (f"Reduction::Max,Positions::{kind},false" for kind in ("Taps", "Indices"))
+AVERAGE = "Reduction::Average,Positions::None,false"
+# Kernels as the launch code names them, and their widest load and store in bits.
 KERNELS = {
-    f"SlidingForward<BFloat16,Reduction::Max,Positions::Taps,false,{STEM},Slide<3,2,1,1,8>,Access<false,1,8,8>,128>": (128, 128),
-    f"SlidingForward<Half,Reduction::Max,Positions::Indices,false,{STEM},Slide<3,2,1,1,1>,Access<true,8,1,1>,128>": (128, 128),
-    f"SlidingForward<float,Reduction::Average,Positions::None,false,{STEM},Slide<3,2,1,1,2>,Access<false,1,4,2>,128>": (128, 64),
-    f"SlidingBackward<BFloat16,Reduction::Max,Positions::Taps,false,{STEM},Slide<3,2,1,1,4>,Access<false,1,4,8>,128>": (64, 128),
-    f"SlidingBackward<double,Reduction::Average,Positions::None,true,{STEM},Slide<3,2,1,1,1>,Access<true,2,1,1>,128>": (128, 128),
-    "Reduce<Half,Reduction::Max,int32_t,Bundle<2,2,8,1>,false>": (128, 128),
-    "Reduce<float,Reduction::Average,int64_t,Bundle<0,4,1,4>,false>": (128, 32),
-    "Spread<BFloat16,Reduction::Average,Positions::None,int32_t,Bundle<0,2,8,1>>": (128, 128),
-    "Spread<float,Reduction::Max,Positions::Indices,int64_t,Bundle<3,4,1,4>>": (64, 128),
+    stem("Forward", "BFloat16", TAPS, 8, "false,1,8,8,false,false"): (128, 128),
+    stem("Forward", "Half", INDICES, 1, "true,8,1,1,false,false"): (128, 128),
+    stem("Forward", "float", AVERAGE, 2, "false,1,4,2,false,false"): (128, 64),
+    stem("Forward", "Half", TAPS, 2, "false,1,1,1,true,true"): (32, 128),
+    stem("Backward", "BFloat16", TAPS, 4, "false,1,4,8,false,false"): (64, 128),
+    stem("Backward", "double", AVERAGE, 1, "true,2,1,1,false,false"): (128, 128),
+    "Reduce<Half,Reduction::Max,int32_t,Bundle<2,false,2,8,1>,2,false>": (128, 128),
+    "Reduce<float,Reduction::Average,int64_t,Bundle<0,false,4,1,4>,2,false>": (128, 32),
+    "Spread<BFloat16,Reduction::Average,Positions::None,int32_t,Bundle<0,false,2,8,1>>": (128, 128),
+    "Spread<float,Reduction::Max,Positions::Indices,int64_t,Bundle<3,false,4,1,4>>": (64, 128),
     "Extremum<Half,true,int32_t,3,8,2>": (128, 128),
     "Gather<double>": (64, 64),
-}  # fmt: skip
+}
 
 
 def dump(option, cubin):

@@ -34,22 +34,59 @@ def window(kernel_size, stride, padding=0, **more):
 
 
 SLIDING = {
-    "aligned rows": ("max_pool2d", (2, 3, 18, 32), "bfloat16", "contiguous", window(3, 2, 1)),
-    "odd rows": ("max_pool2d", (2, 3, 13, 27), "float16", "contiguous", window(3, 2, ceil_mode=True)),
-    "staged stores": ("max_pool2d", (2, 3, 11, 24), "float32", "contiguous", window(4, 1, 1)),
+    "aligned rows": ("max_pool2d", (2, 3, 18, 64), "bfloat16", "contiguous", window(3, 2, 1)),
+    "odd rows": ("max_pool2d", (4, 3, 13, 27), "float16", "contiguous", window(3, 2, ceil_mode=True)),
+    "odd everything": (
+        "max_pool2d",
+        (1, 3, 13, 27),
+        "bfloat16",
+        "contiguous",
+        window(3, 1, 1, return_indices=True),
+    ),
+    "staged stores": ("max_pool2d", (1, 2, 6, 1100), "float32", "contiguous", window(4, 1, 1)),
     "unaligned": ("max_pool2d", (2, 3, 8, 16), "float32", "offset1", window(2, 2, return_indices=True)),
     "channel packs": ("max_pool2d", (2, 16, 9, 7), "float16", "channels_last", window(3, 1, 1)),
-    "odd channels": ("max_pool2d", (2, 3, 9, 7), "float64", "channels_last", window(3, 2, 1, return_indices=True)),
-    "planes as rows": ("max_pool1d", (3, 3, 64), "bfloat16", "contiguous", window(4, 1, 2, dilation=3, return_indices=True)),
-    "padding alone": ("max_pool2d", (2, 3, 1, 12), "float32", "contiguous", window(2, 1, 1, dilation=2, return_indices=True)),
+    "odd channels": (
+        "max_pool2d",
+        (2, 3, 9, 7),
+        "float64",
+        "channels_last",
+        window(3, 2, 1, return_indices=True),
+    ),
+    "planes as rows": (
+        "max_pool1d",
+        (3, 3, 64),
+        "bfloat16",
+        "contiguous",
+        window(4, 1, 2, dilation=3, return_indices=True),
+    ),
+    "padding alone": (
+        "max_pool2d",
+        (2, 3, 1, 12),
+        "float32",
+        "contiguous",
+        window(2, 1, 1, dilation=2, return_indices=True),
+    ),
     "dilated volume": ("max_pool3d", (1, 2, 8, 9, 12), "float32", "contiguous", window(3, 2, 1, dilation=2)),
     "gaps between windows": ("max_pool2d", (1, 4, 15, 16), "float32", "channels_last", window(2, 5, 1)),
     "one divisor": ("avg_pool2d", (2, 3, 9, 16), "float16", "contiguous", window(3, 1, 1)),
-    "counted divisors": ("avg_pool2d", (2, 8, 9, 10), "bfloat16", "channels_last", window(3, 2, 1, count_include_pad=False)),
+    "counted divisors": (
+        "avg_pool2d",
+        (2, 8, 9, 10),
+        "bfloat16",
+        "channels_last",
+        window(3, 2, 1, count_include_pad=False),
+    ),
     "overhang": ("avg_pool1d", (2, 3, 46), "float64", "contiguous", window(3, 2, 1, ceil_mode=True)),
-    "long strides": ("avg_pool2d", (1, 3, 24, 48), "float32", "contiguous", window(7, 7, divisor_override=-3)),
+    "long strides": (
+        "avg_pool2d",
+        (1, 3, 24, 48),
+        "float32",
+        "contiguous",
+        window(7, 7, divisor_override=-3),
+    ),
     "volume": ("avg_pool3d", (2, 2, 5, 6, 8), "bfloat16", "contiguous", window(3, 2, 1)),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", SLIDING)
@@ -59,16 +96,72 @@ def test_sliding_kernels(cuda, case):
 
 
 GENERAL = {
-    "short rows": ("adaptive_avg_pool2d", (3, 13, 7, 7), "bfloat16", "contiguous", {"output_size": 1}, {"planes": 8}),
-    "runs": ("adaptive_max_pool2d", (2, 5, 24, 24), "float16", "contiguous", {"output_size": 1}, {"planes": 2}),
-    "blocks share a row": ("adaptive_max_pool1d", (1, 2, 40000), "float32", "contiguous", {"output_size": 1, "return_indices": True}, {}),
-    "blocks share columns": ("adaptive_avg_pool2d", (1, 24, 60, 50), "float32", "channels_last", {"output_size": 1}, {"parts": 4}),
-    "adaptive channels": ("adaptive_max_pool2d", (5, 8, 13, 11), "bfloat16", "channels_last", {"output_size": (4, 3)}, {"planes": 2}),
-    "adaptive volume": ("adaptive_avg_pool3d", (2, 3, 9, 20, 23), "float64", "contiguous", {"output_size": (2, 3, 2)}, {"slices": 64}),
+    "short rows": (
+        "adaptive_avg_pool2d",
+        (3, 13, 7, 7),
+        "bfloat16",
+        "contiguous",
+        {"output_size": 1},
+        {"planes": 8},
+    ),
+    "runs": (
+        "adaptive_max_pool2d",
+        (2, 5, 24, 24),
+        "float16",
+        "contiguous",
+        {"output_size": 1},
+        {"planes": 2},
+    ),
+    "blocks share a row": (
+        "adaptive_max_pool1d",
+        (1, 2, 40000),
+        "float32",
+        "contiguous",
+        {"output_size": 1, "return_indices": True},
+        {},
+    ),
+    "blocks share columns": (
+        "adaptive_avg_pool2d",
+        (1, 24, 60, 50),
+        "float32",
+        "channels_last",
+        {"output_size": 1},
+        {"parts": 4},
+    ),
+    "adaptive channels": (
+        "adaptive_max_pool2d",
+        (5, 8, 13, 11),
+        "bfloat16",
+        "channels_last",
+        {"output_size": (4, 3)},
+        {"planes": 2},
+    ),
+    "adaptive volume": (
+        "adaptive_avg_pool3d",
+        (2, 3, 9, 20, 23),
+        "float64",
+        "contiguous",
+        {"output_size": (2, 3, 2)},
+        {"slices": 64},
+    ),
     "large window": ("max_pool2d", (1, 3, 40, 48), "float32", "contiguous", window(20, 12, 8), {}),
-    "64-bit offsets": ("max_pool3d", (2, 4, 5, 6, 7), "float32", "channels_last", window(3, 2, 1, dilation=2), {"wide_indices": 1}),
-    "integers": ("max_pool2d", (2, 16, 6, 7), "int8", "channels_last", window(3, 2, 1, return_indices=True), {}),
-}  # fmt: skip
+    "64-bit offsets": (
+        "max_pool3d",
+        (2, 4, 5, 6, 7),
+        "float32",
+        "channels_last",
+        window(3, 2, 1, dilation=2),
+        {"wide_indices": 1},
+    ),
+    "integers": (
+        "max_pool2d",
+        (2, 16, 6, 7),
+        "int8",
+        "channels_last",
+        window(3, 2, 1, return_indices=True),
+        {},
+    ),
+}
 
 
 @pytest.mark.parametrize("case", GENERAL)

@@ -109,12 +109,14 @@ void run_block(int threads, bool reversed) {
 void pool::start(Host& host, const Launch& launch, const void* params) {
   static std::map<std::string, void*> libraries;
   void*& library = libraries[launch.kernel];
-  if (!library) library = dlopen(host.build((std::string("kernel ") + launch.source).c_str(), launch.kernel.c_str()), RTLD_NOW);
+  if (!library)
+    library = dlopen(host.build((std::string("kernel ") + launch.source).c_str(), launch.kernel.c_str()), RTLD_NOW);
   if (!library) throw std::runtime_error(dlerror());
   require(launch.blocks >= 1 && launch.blocks <= INT32_MAX, "the grid's x is out of range");
   require(launch.parts >= 1 && launch.parts <= kMostGridY, "the grid's y is out of range");
   require(launch.threads <= kMostThreads && launch.threads % kWarp == 0, "a block must be whole warps, at most 32");
-  require(launch.threads == *static_cast<const int*>(dlsym(library, "launch_bound")), "the kernel expects other blocks");
+  require(launch.threads == *static_cast<const int*>(dlsym(library, "launch_bound")),
+          "the kernel expects other blocks");
   run_thread = reinterpret_cast<decltype(run_thread)>(dlsym(library, "run_thread"));
   launch_params = params;
 

@@ -46,7 +46,8 @@ struct Bundle {
 
   // The address of a pixel in one of the thread's planes, in a tensor of `pixels` to the plane.
   template <class T, class I>
-  static POOL_DEVICE T* at(T* tensor, const PoolParams<I>& params, const Place<I>& place, int which, I pixels, I pixel) {
+  static POOL_DEVICE T* at(T* tensor, const PoolParams<I>& params, const Place<I>& place, int which, I pixels,
+                           I pixel) {
     const I channels = params.geometry.channels;
     T* first = settled(tensor + ((place.plane * pixels + pixel) * channels + place.channel * Channels));
     return first + which * (plane_step(params) * pixels * channels);

@@ -12,11 +12,17 @@
 namespace pool {
 
 #ifndef POOL_KERNEL
+// Left to itself (0), ptxas spills the 64-bit kernels to fit one more block on a multiprocessor.
+template <class Params>
+inline constexpr int least_blocks = is_same<Params, PoolParams<int64_t>> || is_same<Params, ReduceParams<int64_t>>;
+
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::threads) kernel(const __grid_constant__ typename Kernel::Params params) {
+__global__ void __launch_bounds__(Kernel::threads, least_blocks<typename Kernel::Params>)
+    kernel(const __grid_constant__ typename Kernel::Params params) {
   Kernel::run(params);
 }
-#define POOL_KERNEL(...) template __global__ void pool::kernel<__VA_ARGS__>(const __grid_constant__ __VA_ARGS__::Params);
+#define POOL_KERNEL(...) \
+  template __global__ void pool::kernel<__VA_ARGS__>(const __grid_constant__ __VA_ARGS__::Params);
 #endif
 
 inline constexpr unsigned kAllLanes = 0xffffffffu;
@@ -76,7 +82,8 @@ POOL_DEVICE T* settled(T* address) {
 template <class T, int N>
 struct Pack {
   static constexpr int bytes = sizeof(T) * N;
-  using Word = If<bytes == 1, uint8_t, If<bytes == 2, uint16_t, If<bytes == 4, uint32_t, If<bytes == 8, uint2, uint4>>>>;
+  using Word =
+      If<bytes == 1, uint8_t, If<bytes == 2, uint16_t, If<bytes == 4, uint32_t, If<bytes == 8, uint2, uint4>>>>;
   static constexpr int word_count = bytes / sizeof(Word);
   struct Elements {
     T at[N];

@@ -47,7 +47,9 @@ inline std::string spelled(bool flag) { return flag ? "true" : "false"; }
 inline std::string spelled(std::integral auto number) { return std::to_string(number); }
 
 inline std::string spelled(Positions kind) {
-  return kind == Positions::None ? "Positions::None" : kind == Positions::Taps ? "Positions::Taps" : "Positions::Indices";
+  return kind == Positions::None   ? "Positions::None"
+         : kind == Positions::Taps ? "Positions::Taps"
+                                   : "Positions::Indices";
 }
 
 template <class I>

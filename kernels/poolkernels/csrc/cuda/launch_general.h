@@ -57,7 +57,8 @@ class GeneralPlan {
   void spread(Host& host) const {
     const PoolParams<I> params = pool_params<I>(call_, items());
     start(host,
-          {"cuda/spread.cu", specialised("Spread", call_.type.name, reduction_name(call_), call_.kind, index_name<I>, bundle()),
+          {"cuda/spread.cu",
+           specialised("Spread", call_.type.name, reduction_name(call_), call_.kind, index_name<I>, bundle()),
            ceil_div<int64_t>(params.grid.items, kBlock)},
           &params);
   }
@@ -67,16 +68,20 @@ class GeneralPlan {
     ReduceParams<I> params{pool_params<I>(call_, items())};
     slice(params);
     const uint64_t steps = ceil_div<int64_t>(taps(geometry_.width) / run_, int64_t{1} << params.width_bits);
-    const int64_t most_ahead = larger<int64_t>(smaller<int64_t>(64 / (channels_ * run_ * call_.type.bytes), 8) / planes_, 1);
+    const int64_t most_ahead =
+        larger<int64_t>(smaller<int64_t>(64 / (channels_ * run_ * call_.type.bytes), 8) / planes_, 1);
     const int64_t ahead = is_small(geometry_) ? 1 : smaller<int64_t>(std::bit_ceil(steps), most_ahead);
     const auto launch = [&](bool from_parts) {
       start(host,
-            {"cuda/reduce.cu", specialised("Reduce", call_.type.name, reduction_name(call_), index_name<I>, bundle(), from_parts ? 1 : ahead, from_parts),
+            {"cuda/reduce.cu",
+             specialised("Reduce", call_.type.name, reduction_name(call_), index_name<I>, bundle(),
+                         from_parts ? 1 : ahead, from_parts),
              ceil_div<int64_t>(params.grid.items, kBlock >> params.block_bits), kBlock, from_parts ? 1 : params.parts},
             &params);
     };
     if (params.parts == 1) return launch(false);
-    params.partials = host.scratch(params.parts * items().count() * planes_ * channels_ * sizeof(Winner<double, int64_t>));
+    params.partials =
+        host.scratch(params.parts * items().count() * planes_ * channels_ * sizeof(Winner<double, int64_t>));
     launch(false);
     params.block_bits = std::countr_zero(unsigned(smaller(params.parts, kBlock)));
     launch(true);
@@ -95,7 +100,8 @@ class GeneralPlan {
     // Lanes share a long contiguous row, to coalesce. Merging costs about as much as a step, so each keeps a few.
     while (is_planar && slices < kWarp && across >= slices * (rank_ == 0 ? 16 : 8)) slices *= 2;
     if (is_planar && across * run_ * call_.type.bytes >= 256) slices = larger<int64_t>(slices, 2 * call_.type.bytes);
-    while (slices < most_in_block && steps >= slices * 8 && (count * slices < kFullGpu || steps > slices * 256)) slices *= 2;
+    while (slices < most_in_block && steps >= slices * 8 && (count * slices < kFullGpu || steps > slices * 256))
+      slices *= 2;
     slices = tuned(tuning.slices, slices);
     int64_t parts = 1;
     while (parts < kMostParts && steps >= slices * parts * 32 && count * slices * parts * 2 <= kFullGpu) parts *= 2;
@@ -104,8 +110,10 @@ class GeneralPlan {
 
     // The width is cut first, while each slice keeps a step, and then whichever axis has the most left.
     for (int64_t left = slices * params.parts; left > 1; left /= 2) {
-      const int64_t width = across >> params.width_bits, height = down >> params.height_bits, depth = deep >> params.depth_bits;
-      const bool cuts_width = (is_planar && width >= 2 && params.width_bits < 5) || width >= larger(height, depth) || rank_ <= 1;
+      const int64_t width = across >> params.width_bits, height = down >> params.height_bits,
+                    depth = deep >> params.depth_bits;
+      const bool cuts_width =
+          (is_planar && width >= 2 && params.width_bits < 5) || width >= larger(height, depth) || rank_ <= 1;
       ++(cuts_width ? params.width_bits : height >= depth || rank_ == 2 ? params.height_bits : params.depth_bits);
     }
   }

@@ -6,7 +6,8 @@ void run_pool(const pool::PoolCall& call, pool::Host& host) {
   using namespace pool;
   if (call.pass == Pass::MaxGather) {
     const GatherParams params{call, call.geometry.planes * call.geometry.output_pixels() * call.geometry.channels};
-    start(host, {"cuda/gather.cu", specialised("Gather", call.type.name), ceil_div<int64_t>(params.elements, kBlock)}, &params);
+    start(host, {"cuda/gather.cu", specialised("Gather", call.type.name), ceil_div<int64_t>(params.elements, kBlock)},
+          &params);
   } else if (SlidingPlan sliding(call); sliding.choose()) {
     sliding.launch(host);
   } else {

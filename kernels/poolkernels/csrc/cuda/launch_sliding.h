@@ -28,12 +28,13 @@ class SlidingPlan {
       geometry.height.input = geometry.height.output = geometry.planes;
       geometry.planes = 1;
     }
+    // Lanes read long windows that do not overlap faster when they share them.
+    if (!backward_ && !channels_last() && geometry.width.stride > 8 && geometry.window_taps() > 64) return false;
     choose_tile();
+    while (!fits() && shrink()) {
+    }
     choose_bands();
-    // Lanes this far apart read faster when they share a window.
-    if (!backward_ && !channels_last() && width_ * geometry.width.stride * call_.type.bytes > 128 && !tuning.tile_width) return false;
-    const int64_t staged_bytes = channels_last() ? 0 : threads_ * width_ * (backward_ ? geometry.width.stride * call_.type.bytes : 16);
-    return unrolled_steps() <= kMostUnrolled && staged_bytes <= kMostStaged && items().count() < kMostNarrow;
+    return fits() && items().count() < kMostNarrow;
   }
 
   void launch(Host& host) const {
@@ -41,19 +42,23 @@ class SlidingPlan {
     const auto slide = [](const Axis& axis, int64_t windows) {
       return specialised("Slide", axis.kernel, axis.stride, axis.padding, axis.dilation, windows);
     };
-    const int64_t input_pixels = channels_last() ? 1 : input_run();
+    const int64_t input_pixels = channels_last() ? 1 : dividing(width_ * geometry.width.stride, input_run());
     const int64_t output_pixels =
-        channels_last() ? 1 : dividing(geometry.width.output, dividing(width_, output_access(call_, widest_access(call_.type))));
-    const std::string access = specialised("Access", channels_last(), channels_, backward_ ? output_pixels : input_pixels,
-                                           backward_ ? input_pixels : output_pixels,
-                                           shifts_words(backward_ ? output_pixels : input_pixels), band_items_ != 0);
+        channels_last()
+            ? 1
+            : dividing(geometry.width.output, dividing(width_, output_access(call_, widest_access(call_.type))));
+    const std::string access =
+        specialised("Access", channels_last(), channels_, backward_ ? output_pixels : input_pixels,
+                    backward_ ? input_pixels : output_pixels, shifts_words(backward_ ? output_pixels : input_pixels),
+                    band_items_ != 0);
     const int64_t block_items = tuned(band_items_, threads_);
     const int64_t divisor = uniform_divisor();
-    const SlidingParams params{pool_params<int32_t>(call_, items()), int32_t(block_items), 1.0 / tuned(divisor, 1), rows_are_planes_};
+    const SlidingParams params{pool_params<int32_t>(call_, items()), int32_t(block_items), 1.0 / tuned(divisor, 1),
+                               rows_are_planes_};
     start(host,
           {backward_ ? "cuda/sliding_backward.cu" : "cuda/sliding_forward.cu",
-           specialised(backward_ ? "SlidingBackward" : "SlidingForward", call_.type.name, reduction_name(call_), call_.kind,
-                       divisor != 0, slide(geometry.depth, depth_), slide(geometry.height, height_),
+           specialised(backward_ ? "SlidingBackward" : "SlidingForward", call_.type.name, reduction_name(call_),
+                       call_.kind, divisor != 0, slide(geometry.depth, depth_), slide(geometry.height, height_),
                        slide(geometry.width, width_), access, threads_),
            ceil_div(items().count(), block_items), int(threads_)},
           &params);
@@ -64,6 +69,10 @@ class SlidingPlan {
   static constexpr int64_t kLongestWindow = 64, kLongestStride = 16, kMostUnrolled = 6000, kMostStaged = 48 << 10;
 
   static constexpr int64_t kSector = 32;  // bytes
+
+  static int64_t span(const Axis& axis, int64_t windows) {
+    return (windows - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+  }
 
   bool channels_last() const { return call_.geometry.channels > 1; }
 
@@ -95,18 +104,43 @@ class SlidingPlan {
       narrowest = input_run() / std::gcd(input_run(), stride);
       while (narrowest * multiple * stride * call_.type.bytes < 8) multiple *= 2;
       if (narrowest * multiple * stride * call_.type.bytes < 16) height *= stride > 1 ? 2 : 1;
-      if (rows_are_planes_ && overlap(geometry.width) > 0) height = ceil_div<int64_t>(height, 2), multiple *= backward_ ? 1 : 2;
+      if (rows_are_planes_ && overlap(geometry.width) > 0)
+        height = ceil_div<int64_t>(height, 2), multiple *= backward_ ? 1 : 2;
     }
-    if (overlap(geometry.height) > 0 && !(backward_ && channels_last() && rows > 2)) height = larger<int64_t>(height, rows <= 4 ? 2 : 1);
+    if (overlap(geometry.height) > 0 && !(backward_ && channels_last() && rows > 2))
+      height = larger<int64_t>(height, rows <= 4 ? 2 : 1);
     width_ = narrowest * tuned(tuning.tile_width, multiple);
     height_ = tuned(tuning.tile_height, smaller(height, geometry.height.output));
     depth_ = tuned(tuning.tile_depth, 1);
     threads_ = tuned(tuning.threads, 128);
+    // The compiler holds most of a tile's inputs in registers at once.
+    const int64_t pixels = span(geometry.depth, depth_) * span(geometry.height, height_) * span(geometry.width, width_);
+    if (!backward_ && overlap(geometry.width) > 0 && pixels > 64 && geometry.width.dilation == 1 &&
+        channels_ * call_.type.bytes > 8)
+      channels_ /= 2;
+  }
+
+  bool fits() const {
+    const int64_t staged = width_ * (backward_ ? call_.geometry.width.stride * call_.type.bytes : 16);
+    return unrolled_steps() <= kMostUnrolled && (channels_last() || threads_ * staged <= kMostStaged);
+  }
+
+  // Halves one side of the tile, unless none is left.
+  bool shrink() {
+    if (depth_ > 1) depth_ /= 2;
+    else if (channels_ * call_.type.bytes > 8) channels_ /= 2;
+    else if (height_ > 2 || (height_ > 1 && height_ >= width_)) height_ /= 2;
+    else if (width_ > 1) width_ /= 2;
+    else if (channels_ > 1) channels_ /= 2;
+    else return false;
+    return true;
   }
 
   void choose_bands() {
     const Geometry& geometry = call_.geometry;
-    const int64_t position_bytes = backward_ || call_.kind == Positions::None ? 0 : call_.kind == Positions::Taps ? 1 : 8;
+    const int64_t position_bytes = backward_ || call_.kind == Positions::None ? 0
+                                   : call_.kind == Positions::Taps            ? 1
+                                                                              : 8;
     const int64_t row = backward_ ? geometry.width.input : geometry.width.output, across = items().width;
     const bool rows_end_on_sectors = row * call_.type.bytes % kSector == 0 && row * position_bytes % kSector == 0;
     const int64_t slices = depth_ * (backward_ ? geometry.depth.stride : 1);
@@ -124,11 +158,8 @@ class SlidingPlan {
 
   int64_t unrolled_steps() const {
     const Geometry& geometry = call_.geometry;
-    const auto span = [](const Axis& axis, int64_t windows) {
-      return (windows - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
-    };
     const int64_t row = width_ * channels_ * larger(geometry.width.kernel, geometry.width.stride);
-    if (!backward_) return span(geometry.depth, depth_) * span(geometry.height, height_) * row;
+    if (call_.pass != Pass::MaxBackward) return span(geometry.depth, depth_) * span(geometry.height, height_) * row;
     const auto meetings = [](const Axis& axis, int64_t windows) { return windows * larger(axis.kernel, axis.stride); };
     return meetings(geometry.depth, depth_) * meetings(geometry.height, height_) * row;
   }
@@ -138,8 +169,8 @@ class SlidingPlan {
     const auto tiles = [&](const Axis& axis, int64_t windows) {
       return backward_ ? ceil_div(axis.input, windows * axis.stride) : ceil_div(axis.output, windows);
     };
-    return {geometry.planes, tiles(geometry.depth, depth_), tiles(geometry.height, height_), tiles(geometry.width, width_),
-            geometry.channels / channels_};
+    return {geometry.planes, tiles(geometry.depth, depth_), tiles(geometry.height, height_),
+            tiles(geometry.width, width_), geometry.channels / channels_};
   }
 
   // The divisor that all windows share, or 0. Only an axis's first and last window can count the fewest taps.

@@ -16,14 +16,15 @@ inline constexpr bool compares_in_pairs = is_same<T, Half> || is_same<T, BFloat1
 
 // A comparison gives 16 set bits for each half in which it holds.
 #ifdef __CUDA_ARCH__
-#define POOL_COMPARE_PAIRS(op, instruction)                                                                          \
-  uint32_t mask;                                                                                                     \
+#define POOL_COMPARE_PAIRS(op, instruction)                                                                            \
+  uint32_t mask;                                                                                                       \
   if constexpr (is_same<T, Half>) asm(instruction ".u32.f16x2 %0, %1, %2;" : "=r"(mask) : "r"(bits), "r"(other.bits)); \
-  else asm(instruction ".u32.bf16x2 %0, %1, %2;" : "=r"(mask) : "r"(bits), "r"(other.bits));                         \
+  else asm(instruction ".u32.bf16x2 %0, %1, %2;" : "=r"(mask) : "r"(bits), "r"(other.bits));                           \
   return mask
 #else
-#define POOL_COMPARE_PAIRS(op, instruction) \
-  return (widen(half(0)) op widen(other.half(0)) ? 0xffffu : 0) | (widen(half(1)) op widen(other.half(1)) ? 0xffff0000u : 0)
+#define POOL_COMPARE_PAIRS(op, instruction)                       \
+  return (widen(half(0)) op widen(other.half(0)) ? 0xffffu : 0) | \
+         (widen(half(1)) op widen(other.half(1)) ? 0xffff0000u : 0)
 #endif
 
 template <class T>

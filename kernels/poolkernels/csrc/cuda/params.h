@@ -26,7 +26,8 @@ struct Divider {
   POOL_INLINE constexpr operator I() const { return divisor; }
 
   friend POOL_INLINE I operator/(I number, const Divider& by) {
-    if constexpr (sizeof(I) == 4) return (uint32_t(uint64_t(uint32_t(number)) * by.multiplier >> 32) + number) >> by.shift;
+    if constexpr (sizeof(I) == 4)
+      return (uint32_t(uint64_t(uint32_t(number)) * by.multiplier >> 32) + number) >> by.shift;
     else return number / by.divisor;
   }
 

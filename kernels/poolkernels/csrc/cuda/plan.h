@@ -5,9 +5,13 @@
 
 namespace pool {
 
-inline bool is_backward(const PoolCall& call) { return call.pass == Pass::MaxBackward || call.pass == Pass::AvgBackward; }
+inline bool is_backward(const PoolCall& call) {
+  return call.pass == Pass::MaxBackward || call.pass == Pass::AvgBackward;
+}
 inline bool is_average(const PoolCall& call) { return call.pass == Pass::AvgForward || call.pass == Pass::AvgBackward; }
-inline const char* reduction_name(const PoolCall& call) { return is_average(call) ? "Reduction::Average" : "Reduction::Max"; }
+inline const char* reduction_name(const PoolCall& call) {
+  return is_average(call) ? "Reduction::Average" : "Reduction::Max";
+}
 
 // In the larger of the two tensors.
 inline int64_t elements(const Geometry& geometry) {
@@ -51,10 +55,13 @@ template <class I>
 PoolParams<I> pool_params(const PoolCall& call, const Items& items) {
   const auto cast = [](const Axis& axis) {
     return FastAxis<I>{I(axis.input),   I(axis.output),   I(axis.kernel), I(axis.stride),
-                     I(axis.padding), I(axis.dilation), axis.adaptive};
+                       I(axis.padding), I(axis.dilation), axis.adaptive};
   };
   const Geometry& geometry = call.geometry;
-  return {call.source, call.result, call.positions, call.kind,
+  return {call.source,
+          call.result,
+          call.positions,
+          call.kind,
           {I(geometry.planes), cast(geometry.depth), cast(geometry.height), cast(geometry.width), I(geometry.channels)},
           call.divisor,
           {Divider<I>(items.channels), Divider<I>(items.width), Divider<I>(items.height), Divider<I>(items.depth),

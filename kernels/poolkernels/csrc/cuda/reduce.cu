@@ -22,7 +22,8 @@ struct Reduce {
 
   static POOL_DEVICE void scan(const Params& params, const Place<I>& place, int slice, State (&states)[count]) {
     const FastGeometry<I> geometry = B::geometry(params.geometry);
-    const Taps<I> zs = geometry.depth.taps(place.z), ys = geometry.height.taps(place.y), xs = geometry.width.taps(place.x);
+    const Taps<I> zs = geometry.depth.taps(place.z), ys = geometry.height.taps(place.y),
+                  xs = geometry.width.taps(place.x);
     const bool by_tap = params.kind == Positions::Taps;
     const auto index = [&](I z, I y, I x) {
       return geometry.index(zs.first + z * geometry.depth.dilation, ys.first + y * geometry.height.dilation,
@@ -56,7 +57,8 @@ struct Reduce {
               // This value changes neither a sum nor a winner.
               loads[a][p] = Load::filled(narrow<T>(R == Reduction::Max ? lowest<T>() : Wide<T>(0)));
               if (a == 0 || at < xs.count) {
-                loads[a][p] = Load::load(B::at(static_cast<const T*>(params.source), params, place, p, geometry.input_pixels(), index(z, y, at)));
+                loads[a][p] = Load::load(B::at(static_cast<const T*>(params.source), params, place, p,
+                                               geometry.input_pixels(), index(z, y, at)));
               }
             }
           }

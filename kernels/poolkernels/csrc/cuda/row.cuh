@@ -61,7 +61,8 @@ class Row {
     for (int i = 0; i < count; ++i) {
       const uint32_t word = __funnelshift_r(words[i], words[i + 1], skew * sizeof(T) * 8);
       // Single bytes are positions, which need no fill: the gradient that goes with them is 0.
-      const uint32_t inside = (frame.has_column(begin + 2 * i) ? 0xffffu : 0) | (frame.has_column(begin + 2 * i + 1) ? 0xffff0000u : 0);
+      const uint32_t inside =
+          (frame.has_column(begin + 2 * i) ? 0xffffu : 0) | (frame.has_column(begin + 2 * i + 1) ? 0xffff0000u : 0);
       loads_[i].words[0] = sizeof(T) == 1 ? word : blend(inside, word, fill);
     }
   }

@@ -14,7 +14,8 @@ namespace {
 void check(cudaError_t status, const Launch& launch) {
   if (status == cudaSuccess) return;
   cudaGetLastError();
-  throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status) + ", in poolkernels' " + launch.kernel);
+  throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status) + ", in poolkernels' " +
+                           launch.kernel);
 }
 
 // The kernel is compiled for exactly this device's architecture.

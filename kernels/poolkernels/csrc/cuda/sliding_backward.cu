@@ -22,13 +22,19 @@ struct SlidingBackward {
   template <class S>
   static constexpr int last = (inputs<S> - 1 + S::padding) / S::stride;
 
+  static constexpr int across = last<W> - first<W> + 1, row_size = inputs<W> * A::channels;
+  using Sums = Value[inputs<D>][inputs<H>][row_size];
+  using OwnTile = Tile<D, H, W, A, Threads>;
+
   // Calls body(tap, input) for each tap of a window that falls in the tile.
   template <class S, class Body>
   static POOL_DEVICE void for_taps(int window, const Body& body) {
+    const int start = window * S::stride - S::padding, skipped = ceil_div(larger(-start, 0), S::dilation);
+    // The shortest loop that will do, since the compiler unrolls it before it drops the dead steps.
 #pragma unroll
-    for (int tap = 0; tap < S::kernel; ++tap) {
-      const int input = window * S::stride - S::padding + tap * S::dilation;
-      if (input >= 0 && input < inputs<S>) body(tap, input);
+    for (int step = 0; step < smaller(S::kernel, ceil_div(inputs<S>, S::dilation)); ++step) {
+      const int tap = skipped + step, input = start + tap * S::dilation;
+      if (tap < S::kernel && input < inputs<S>) body(tap, input);
     }
   }
 
@@ -39,45 +45,57 @@ struct SlidingBackward {
     else return __funnelshift_l(0, 1, winner) >> tap & 1;
   }
 
-  static POOL_DEVICE void run(const Params& params) {
-    using OwnTile = Tile<D, H, W, A, Threads>;
-    const auto tile = OwnTile::own(params);
-    const Frame input = tile.input(), output = tile.output();
-    const auto writer = make_writer<T, A, inputs<H>, inputs<W>, Threads>(params.result, params, tile, &OwnTile::input);
-    constexpr int row_size = inputs<W> * A::channels;
-    // Stores between the loads hold the later loads back, so they wait unless the tile would spill.
-    constexpr bool stores_early = inputs<D> * inputs<H> * row_size * sizeof(Value) > 256;
+  // These two add what one row of windows sends back. An average sends the same to each row under it.
+  static POOL_DEVICE void add_shares(const Params& params, const OwnTile& tile, int oz, int oy, Sums& sums) {
+    const Row<T, A, first<W>, across> gradients(params.source, tile.output(), oz, oy, T{});
+    Value row[row_size];
+#pragma unroll
+    for (Value& sum : row) sum = -Value(0);  // Unlike +0.0, adding to this costs nothing.
+#pragma unroll
+    for (int i = 0; i < across * A::channels; ++i) {
+      const int ox = first<W> + i / A::channels, c = i % A::channels;
+      const Value share = gradients.at(ox, c) * tile.template scale<Value, UniformDivisor>(params, oz, oy, ox);
+      for_taps<W>(ox, [&](int, int x) { row[x * A::channels + c] += share; });
+    }
+#pragma unroll
+    for (int i = 0; i < row_size; ++i) {
+      for_taps<D>(oz, [&](int, int z) { for_taps<H>(oy, [&](int, int y) { sums[z][y][i] += row[i]; }); });
+    }
+  }
 
-    Value sums[inputs<D>][inputs<H>][row_size] = {};
+  static POOL_DEVICE void add_to_winners(const Params& params, const OwnTile& tile, int oz, int oy, Sums& sums) {
+    const Row<T, A, first<W>, across> gradients(params.source, tile.output(), oz, oy, T{});
+    const Row<PositionType<Kind>, A, first<W>, across> winners(params.positions, tile.output(), oz, oy, 0);
+    const Frame input = tile.input();
 #pragma unroll
-    for (int oz = first<D>; oz <= last<D>; ++oz) {
-#pragma unroll
-      for (int oy = first<H>; oy <= last<H>; ++oy) {
-        constexpr int count = last<W> - first<W> + 1;
-        const Row<T, A, first<W>, count> gradients(params.source, output, oz, oy, T{});
-        using Position = PositionType<Kind>;
-        const Row<Position, A, first<W>, Kind == Positions::None ? 1 : count> winners(
-            params.positions, Kind == Positions::None ? output.emptied() : output, oz, oy, 0);
-#pragma unroll
-        for (int i = 0; i < count * A::channels; ++i) {
-          const int ox = first<W> + i / A::channels, c = i % A::channels;
-          Value gradient = gradients.at(ox, c);
-          if constexpr (R == Reduction::Average) gradient *= tile.template scale<Value, UniformDivisor>(params, oz, oy, ox);
-          for_taps<D>(oz, [&](int tap_z, int z) {
-            for_taps<H>(oy, [&](int tap_y, int y) {
-              for_taps<W>(ox, [&](int tap_x, int x) {
-                bool receives = true;
-                if constexpr (Kind == Positions::Taps) {
-                  receives = is_tap(winners.at(ox, c), tile.geometry.tap(tap_z, tap_y, tap_x));
-                } else if constexpr (Kind == Positions::Indices) {
-                  const int row = params.rows_are_planes ? 0 : input.y + y;
-                  receives = int(winners.at(ox, c)) == tile.geometry.index(input.z + z, row, input.x + x);
-                }
-                if (receives) sums[z][y][x * A::channels + c] += gradient;
-              });
-            });
+    for (int i = 0; i < across * A::channels; ++i) {
+      const int ox = first<W> + i / A::channels, c = i % A::channels, winner = winners.at(ox, c);
+      for_taps<D>(oz, [&](int tap_z, int z) {
+        for_taps<H>(oy, [&](int tap_y, int y) {
+          for_taps<W>(ox, [&](int tap_x, int x) {
+            const int index = tile.geometry.index(input.z + z, params.rows_are_planes ? 0 : input.y + y, input.x + x);
+            if (Kind == Positions::Taps ? is_tap(winner, tile.geometry.tap(tap_z, tap_y, tap_x)) : winner == index) {
+              sums[z][y][x * A::channels + c] += gradients.at(ox, c);
+            }
           });
-        }
+        });
+      });
+    }
+  }
+
+  static POOL_DEVICE void run(const Params& params) {
+    const auto tile = OwnTile::own(params);
+    const auto writer = make_writer<T, A, inputs<H>, inputs<W>, Threads>(params.result, params, tile, &OwnTile::input);
+    // Stores between the loads hold the later loads back, so they wait unless the tile would spill.
+    constexpr bool stores_early = sizeof(Sums) > 256;
+
+    Sums sums = {};
+    // The compiler gives up on unrolling these two for large windows, which would put the sums in memory.
+    each<last<D> - first<D> + 1>([&]<int Slice>() {
+      each<last<H> - first<H> + 1>([&]<int Line>() {
+        constexpr int oz = first<D> + Slice, oy = first<H> + Line;
+        if constexpr (R == Reduction::Average) add_shares(params, tile, oz, oy, sums);
+        else add_to_winners(params, tile, oz, oy, sums);
 #pragma unroll
         for (int row = 0; row < inputs<D> * inputs<H>; ++row) {
           const int z = row / inputs<H>, y = row % inputs<H>;
@@ -85,8 +103,8 @@ struct SlidingBackward {
                                            : oz == last<D> && oy == last<H>;
           if (is_due) writer.store(z, y, sums[z][y]);
         }
-      }
-    }
+      });
+    });
     writer.finish();
   }
 };

@@ -114,10 +114,11 @@ struct SlidingForward {
       });
     }
 
-    const auto value_writer = make_writer<T, A, H::windows, W::windows, Threads>(params.result, params, tile, &OwnTile::output);
+    const auto value_writer =
+        make_writer<T, A, H::windows, W::windows, Threads>(params.result, params, tile, &OwnTile::output);
     [[maybe_unused]] const auto position_writer =
-        make_writer<PositionType<Kind>, A, H::windows, Kind == Positions::None ? A::result_pixels : W::windows, Threads>(
-            params.positions, params, tile, &OwnTile::output);
+        make_writer<PositionType<Kind>, A, H::windows, Kind == Positions::None ? A::result_pixels : W::windows,
+                    Threads>(params.positions, params, tile, &OwnTile::output);
     each<D::windows>([&]<int Z>() {
 #pragma unroll
       for (int y = 0; y < H::windows; ++y) {

@@ -53,7 +53,8 @@ struct Spread {
     }
 
     B::for_own_planes(params, place, [&](int p) {
-      Pack<T, width>::of(sums[p]).store(B::at(static_cast<T*>(params.result), params, place, p, geometry.input_pixels(), index));
+      Pack<T, width>::of(sums[p]).store(
+          B::at(static_cast<T*>(params.result), params, place, p, geometry.input_pixels(), index));
     });
   }
 };

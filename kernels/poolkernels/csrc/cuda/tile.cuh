@@ -33,14 +33,19 @@ struct Frame {
   int64_t origin;  // in elements
 
   POOL_DEVICE Frame(int plane, int z, int y, int x, int channel, int depth, int height, int width, int channels)
-      : z(z), y(y), x(x), depth(depth), height(height), width(width), channels(channels),
+      : z(z),
+        y(y),
+        x(x),
+        depth(depth),
+        height(height),
+        width(width),
+        channels(channels),
         origin(((int64_t{plane} * depth + z) * height + y) * (width * channels) + (x * channels + channel)) {}
 
   // From the origin. It may wrap round outside the tensor, where it is never used.
-  POOL_DEVICE int offset(int dz, int dy, int dx = 0) const { return ((unsigned(dz) * height + dy) * width + dx) * channels; }
-
-  // For a tensor that is absent: loads from it fold away.
-  POOL_DEVICE Frame emptied() const { return Frame(0, 0, 0, 0, 0, 0, 0, 0, 0); }
+  POOL_DEVICE int offset(int dz, int dy, int dx = 0) const {
+    return ((unsigned(dz) * height + dy) * width + dx) * channels;
+  }
 
   POOL_DEVICE bool has_column(int dx) const { return unsigned(x + dx) < unsigned(width); }
 
