@@ -83,8 +83,8 @@ class Lab:
 
     def fork(self, python: str | None = None) -> Worker:
         python = python or self._python
-        if python not in self._parents:
-            self._parents[python] = Parent(python, self.relay)
+        for needed in {python, *self._surveys} - self._parents.keys():  # Two import torch side by side.
+            self._parents[needed] = Parent(needed, self.relay)
             self._born = time.monotonic()
         return self._parents[python].fork(self._needs_backward)
 

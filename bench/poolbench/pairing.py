@@ -83,7 +83,7 @@ class Pairing:
         return self._document(matches, base, head, command)
 
     def _contender(self, name: str, side: Variant, stop_on_hang: bool, cleanup: ExitStack) -> Contender:
-        source = source_of(self._lab, self._lab.impls[name], side.tree)
+        source = source_of(self._lab, self._lab.impls[name], side.tree, side.environment)
         label = side.environment or side.tree.label
         contender = Contender(self._lab, name, "subject", source, side.python, label, stop_on_hang)
         cleanup.callback(contender.retire)
@@ -106,7 +106,8 @@ class Pairing:
 
     def _play_pair(self, matches: list[Match], pair: int) -> None:
         seed = self._lab.random.getrandbits(32)
-        with tracked(self._lab.shuffled(matches, lambda match: match.case), f"Pair {pair}") as pending:
+        order = self._lab.shuffled(matches, lambda match: match.case)
+        with tracked(order, f"Pair {pair}", in_logs=pair % PAIRS_PER_ROUND == 1) as pending:
             for match in pending:
                 self._take_turns(match.case, match.sides, seed)
         for contender in {side for match in matches for side in match.sides}:

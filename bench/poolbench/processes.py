@@ -77,7 +77,7 @@ class Relay:
     def _read(self, pipe: Any) -> None:
         with pipe:
             for raw in pipe:
-                line = raw.decode(errors="replace").rstrip()
+                line = raw.decode(errors="replace").rstrip().rpartition("\r")[2]
                 self._tail.append(line)
                 # Every fresh worker repeats the same warnings.
                 if line not in self._shown and len(self._shown) < _MOST_SHOWN_LINES:
@@ -90,7 +90,7 @@ class Parent:
         self.relay = relay
         self._python = python
         self._is_ready = False
-        self._is_busy = False
+        self._is_unreachable = False
         self._workers: set[int] = set()
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
@@ -104,7 +104,7 @@ class Parent:
 
     def fork(self, backward: bool) -> "Worker":
         try:
-            self._is_busy = True
+            self._is_unreachable = True
             if not self._is_ready:
                 self._channel.receive()
                 self._is_ready = True
@@ -116,24 +116,25 @@ class Parent:
             message = f"{self._python} could not start a worker. It needs Python 3.10 or later, and torch"
             raise ToolError(self.relay.with_last_words(message)) from None
         self._workers.add(int(pid))
-        self._is_busy = False
+        self._is_unreachable = False
         return Worker(self, int(pid), socket.socket(fileno=descriptors[0]))
 
     def reap(self, pid: int) -> int:
         """End a worker and all that it started. Return its exit code."""
-        if self._is_busy:
-            return -signal.SIGKILL  # Ctrl-C cut an exchange short. `close` is about to end everything.
+        if self._is_unreachable:
+            return -signal.SIGKILL  # `close` has ended it, or is about to because Ctrl-C cut an exchange.
         try:
-            self._is_busy = True
+            self._is_unreachable = True
             self._channel.send({"do": "reap", "pid": pid})
             code: int = self._channel.receive()
         except (EOFError, ConnectionError):
             raise ToolError("the process that forks the workers was killed") from None
         self._workers.remove(pid)
-        self._is_busy = False
+        self._is_unreachable = False
         return code
 
     def close(self) -> None:
+        self._is_unreachable = True
         for pid in self._workers:
             sessions.kill(pid)
         self._channel.connection.close()

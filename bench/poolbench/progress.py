@@ -24,9 +24,10 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def tracked(items: Sequence[Item], title: str) -> Iterator[Iterator[Item]]:
+def tracked(items: Sequence[Item], title: str, in_logs: bool = True) -> Iterator[Iterator[Item]]:
     if not _console.is_terminal:
-        say(f"{title}: {len(items)} case{'s' * (len(items) != 1)}")
+        if in_logs:
+            say(f"{title}: {len(items)} case{'s' * (len(items) != 1)}")
         yield iter(items)
         return
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,11 @@ from poolbench.git import environment_outside_hooks
 from poolbench.lab import Lab
 from poolbench.processes import BUILD_LIMIT_S
 from poolbench.progress import say
-from poolbench.worker.protocol import EXTENSIONS_FOLDER, Source
+from poolbench.worker.protocol import Source
 from poolbench.workspace import Workspace
 from poolservice.run_format import Commit
+
+_EXTENSIONS = ".torch_extensions"
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,14 @@ def project_folder(workspace: Workspace, tree: Tree) -> Path:
     return tree.checkout / workspace.root.relative_to(workspace.versioned().root)
 
 
-def source_of(lab: Lab, impl: Impl, tree: Tree) -> Source:
+def source_of(lab: Lab, impl: Impl, tree: Tree, environment: str | None = None) -> Source:
     workspace = lab.workspace
     folder = project_folder(workspace, tree)
     if tree.checkout:
         folder.mkdir(parents=True, exist_ok=True)  # An old commit may not have it yet.
+    extensions = tree.checkout / _EXTENSIONS if tree.checkout else None
+    if environment and not extensions:
+        extensions = workspace.state_folder / "extensions" / f"{zlib.crc32(environment.encode()):08x}"
     # Without a file of its own, a folder's contents are none of our business.
     has_root = workspace.has_file or lab.settings.module not in (None, "torch")
     return Source(
@@ -61,6 +67,7 @@ def source_of(lab: Lab, impl: Impl, tree: Tree) -> Source:
         directory=str(folder),
         checkout=str(tree.checkout) if tree.checkout else None,
         sealed_from=str(workspace.versioned().root) if tree.checkout else None,
+        extensions=str(extensions) if extensions else None,
         helper_roots=[str(workspace.root / path) for path in (*(i.path for i in lab.impls.values()), ".")],
     )
 
@@ -74,7 +81,7 @@ def build(lab: Lab, impls: Iterable[Impl], tree: Tree, python: str = sys.executa
         folder.mkdir(parents=True, exist_ok=True)
         # A checkout lies inside the user's repository, which git commands in a build must not find.
         environment["GIT_CEILING_DIRECTORIES"] = str(tree.checkout.parent)
-        environment["TORCH_EXTENSIONS_DIR"] = str(tree.checkout / EXTENSIONS_FOLDER)
+        environment["TORCH_EXTENSIONS_DIR"] = str(tree.checkout / _EXTENSIONS)
     for command in build_commands(impls):
         say(f"Building {tree.label}: {command}")
         lab.relay.forget()

@@ -4,12 +4,15 @@ import json
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import pytest
 import torch
+import typer
 from scratch_project import HEADER, Project, pooling_kernel, pooling_suite, verdicts
 
+from poolbench.cli import app
 from poolbench.destinations import _Server, deliver
 from poolbench.errors import ToolError
 from poolbench.workspace import Workspace
@@ -175,3 +178,12 @@ def test_triton_kernels_are_checked_and_timed_on_a_gpu(tmp_path):
     assert (whole["status"], whole["peak_memory_bytes"]) == ("ok", 4 * 2**20)
     assert whole["clocks"]["sm_mhz"] > 0
     assert "output[1048576]" in ragged["error"]
+
+
+def test_every_command_and_option_is_documented():
+    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+    commands = [typer.main.get_command(app)]
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        options = [name for parameter in command.params for name in parameter.opts if name.startswith("-")]
+        assert [word for word in (command.name, *options) if word not in manual] == []

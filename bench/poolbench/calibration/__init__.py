@@ -34,6 +34,7 @@ class Experiment:
 class Catch(BaseModel):
     planted: int = 0
     caught: int = 0
+    measured_percents: list[float] = []
 
 
 class Tally(BaseModel):
@@ -54,6 +55,7 @@ class Tally(BaseModel):
             if percent := percents.get(case.params["shape"].partition(",")[0]):
                 catch = self.by_percent.setdefault(f"{percent:g}", Catch())
                 catch.planted += 1
+                catch.measured_percents.append(round(100 * ((case.ratio or 1) - 1), 2))
                 catch.caught += case.verdict == "regressed"
             else:
                 self.untouched += 1
@@ -70,7 +72,8 @@ class Tally(BaseModel):
             f"Untouched cases: {self.untouched}; {self.false_flags} flagged, {self.unchanged} unchanged",
         ]
         for percent, catch in sorted(self.by_percent.items(), key=lambda item: float(item[0])):
-            lines.append(f"Slowdowns of {percent}%: caught {catch.caught} of {catch.planted}")
+            measured = f"measured as {median(catch.measured_percents):.1f}% (median)"
+            lines.append(f"Slowdowns of {percent}%: caught {catch.caught} of {catch.planted}, {measured}")
         return "\n".join(lines)
 
 

@@ -32,11 +32,11 @@ def __getattr__(op: str) -> Callable[..., Any]:
         overhead_ns = start - returned if start - returned < _BACK_TO_BACK_NS else overhead_ns
         share = _SLOWDOWNS[inputs[0].shape]
         result = function(*inputs, **args)
-        now = perf_counter_ns()
-        end = now + int(share * (now - start + overhead_ns))
-        while now < end:
-            now = perf_counter_ns()
-        returned = now
+        delay_ns = int(share * (perf_counter_ns() - start + overhead_ns))
+        # The wait starts after the arithmetic, which both sides pay for and the wait would otherwise hide.
+        end = perf_counter_ns() + delay_ns
+        while (returned := perf_counter_ns()) < end:
+            pass
         return result
 
     return slowed

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import re
+import resource
 from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
@@ -18,7 +19,7 @@ _COPY_BYTES = 128 * 2**20
 _PR_SET_THP_DISABLE = 41
 _WARM_UP_S = 0.001
 _MOST_WARM_UP_CALLS = 100
-_KEPT_BYTES = 256 * 2**20
+_KEPT_KIB = 2 * 2**20  # A smaller worker keeps its free pages, which saves faulting them in again.
 
 
 class Cpu:
@@ -77,8 +78,9 @@ class Cpu:
         return 2 * _COPY_BYTES / min(self.time(lambda: target.copy_(source), 1, 5, False))
 
     def release(self) -> None:
-        with suppress(AttributeError):
-            self._libc.malloc_trim(_KEPT_BYTES)
+        if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > _KEPT_KIB:
+            with suppress(AttributeError):
+                self._libc.malloc_trim(0)
 
     def _pin(self, main_cores: list[int], other_cores: list[int]) -> None:
         for task in Path("/proc/self/task").glob("*"):

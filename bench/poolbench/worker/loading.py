@@ -15,10 +15,14 @@ from typing import Any
 
 import torch
 
-from .protocol import COMPILED_TORCH, EXTENSIONS_FOLDER, CaseSpec, Refused, Source
+from .protocol import COMPILED_TORCH, CaseSpec, Refused, Source
 
 Function = Callable[..., Any]
 _HELPER_PREFIX = "poolbench_helper_"
+# Taken before the code under test could put its own kernel in the place of its reference.
+_TORCH_OPS: dict[str, Function] = {
+    name: op for module in (torch, torch.nn.functional) for name, op in vars(module).items() if callable(op)
+}
 
 
 class _RootFirstFinder:
@@ -46,10 +50,9 @@ class Implementation:
         self._helpers: dict[str, ModuleType] = {}
         self._module: ModuleType | None = None
         os.chdir(source["directory"])
-        if checkout := source["checkout"]:
-            # torch builds extensions by name, so two sides would overwrite each other's.
-            os.environ["TORCH_EXTENSIONS_DIR"] = str(Path(checkout, EXTENSIONS_FOLDER))
-        else:
+        if source["extensions"]:
+            os.environ["TORCH_EXTENSIONS_DIR"] = source["extensions"]
+        if not source["checkout"]:
             sys.dont_write_bytecode = True  # This is the user's tree.
         if root := source["root"]:
             sys.path.insert(0, root)
@@ -65,7 +68,7 @@ class Implementation:
             reference = self.reference(case)
             return torch.compile(lambda *inputs, **args: reference(*inputs, **args), dynamic=False)
         if self._module is None:
-            return _torch_function(case["op"]) or self.reference(case)
+            return _TORCH_OPS.get(case["op"]) or self.reference(case)
         function: Function | None = getattr(self._module, case["op"], None)
         if not callable(function):
             raise Refused("no_function", f"{self._source['module']} has no function {case['op']}")
@@ -133,17 +136,12 @@ class Implementation:
 
 
 def torch_reference(op: str) -> Function:
-    function = _torch_function(op)
+    function = _TORCH_OPS.get(op)
     if function is None:
-        close = difflib.get_close_matches(op, [*dir(torch.nn.functional), *dir(torch)], n=1)
+        close = difflib.get_close_matches(op, _TORCH_OPS, n=1)
         hint = f"Did you mean {close[0]}? Otherwise name" if close else "Name"
         raise Refused("invalid_case", f'torch has no op {op}. {hint} a `reference = "module:function"`')
     return function
-
-
-def _torch_function(op: str) -> Function | None:
-    found: list[Function] = [getattr(m, op) for m in (torch.nn.functional, torch) if hasattr(m, op)]
-    return next(filter(callable, found), None)
 
 
 def _module_exists(root: str, name: str) -> bool:

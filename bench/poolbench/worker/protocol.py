@@ -5,7 +5,6 @@ import socket
 from typing import Any, Literal, TypedDict
 
 COMPILED_TORCH = "torch.compile"
-EXTENSIONS_FOLDER = ".torch_extensions"
 
 # `once` is for peers: one look at plain values, after timing.
 Checks = Literal["all", "once", "none"]
@@ -21,6 +20,7 @@ class Source(TypedDict):
     directory: str  # The worker's current directory.
     checkout: str | None
     sealed_from: str | None  # The user's tree. No code may come from it, except from `checkout` inside it.
+    extensions: str | None  # torch builds extensions by name, so two sides need a folder each.
     helper_roots: list[str]  # Where the suite's `reference` and `inputs` files are.
 
 

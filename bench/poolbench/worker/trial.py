@@ -42,6 +42,7 @@ class Trial:
             if self._checks == "all":
                 self._implementation.prove_origin()
                 self._check_before_timing()
+                self._device.release()
         except Fault as fault:
             opened["fault"] = str(fault)
             return opened
