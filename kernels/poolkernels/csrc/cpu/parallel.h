@@ -1,15 +1,41 @@
-// Runs a lambda over ranges of tasks on the host's threads.
+// Threads, and the scratch memory that each of them owns.
 #pragma once
+
+#include <initializer_list>
+#include <new>
 
 #include "core/call.h"
 
 namespace pool::cpu {
 
+// Waking a thread costs about as much as touching this many elements.
+inline constexpr int64_t kElementsPerThread = 32768;
+
+// Calls body(begin, end) over ranges of [0, tasks). `cost` is roughly the elements that one task touches.
 template <class Body>
-void parallel_for(Host& host, int64_t count, int64_t grain, const Body& body) {
+void parallel_for(Host& host, int64_t tasks, int64_t cost, const Body& body) {
+  const int64_t grain = ceil_div(kElementsPerThread, larger<int64_t>(cost, 1));
+  if (tasks < 2 * grain) return body(0, tasks);
   host.parallel_for(
-      count, grain, [](int64_t begin, int64_t end, const void* data) { (*static_cast<const Body*>(data))(begin, end); },
+      tasks, grain, [](int64_t begin, int64_t end, const void* data) { (*static_cast<const Body*>(data))(begin, end); },
       &body);
 }
+
+// An uninitialised array that starts on a cache line.
+template <class T>
+class Buffer {
+ public:
+  // Aligned by hand: the allocator's own aligned path is several times slower, which tiny calls feel.
+  explicit Buffer(int64_t count) : memory_(count ? operator new(count * sizeof(T) + kLine) : nullptr) {}
+  Buffer(const Buffer&) = delete;
+  ~Buffer() { operator delete(memory_); }
+
+  POOL_INLINE T* data() const { return reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(memory_) + kLine - 1) & -kLine); }
+  POOL_INLINE T& operator[](int64_t at) const { return data()[at]; }
+
+ private:
+  static constexpr uintptr_t kLine = 64;
+  void* memory_;
+};
 
 }  // namespace pool::cpu
