@@ -81,7 +81,8 @@ def test_every_step_is_blamed_on_the_narrowest_range_that_can_be_measured(steps,
 
 def test_the_command_names_two_culprits_past_a_broken_build_and_a_hang(tmp_path):
     project = Project.with_kernel(tmp_path, [1, 2, 3])
-    project.write({"poolbench.toml": HEADER + 'build = "sh build.sh"\n' + pooling_suite([1, 2, 3])})
+    impls = HEADER + 'build = "sh build.sh"\n[impls.steady]\nmodule = "steady"\n'
+    project.write({"poolbench.toml": impls + pooling_suite([1, 2, 3]), "steady.py": pooling_kernel()})
     shas = []
     for number in range(17):
         cost = f"{{1: {1 + (number >= 11)}, 2: {1 + (number >= 2)}, 3: 1}}[channels]"

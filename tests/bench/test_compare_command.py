@@ -105,6 +105,12 @@ def test_added_removed_and_wrong_cases_and_wrong_outranks_regressed(tmp_path):
     assert verdicts(comparison) == {1: "regressed", 2: "wrong", 3: "added", 4: "removed"}
 
 
+def test_256_failed_cases_exit_like_one(tmp_path):
+    project = Project.with_kernel(tmp_path, range(1, 257))
+    project.commit({"ops.py": ""})
+    assert project.json("compare", "HEAD", "HEAD", status=3)["summary"] == {"failed": 256}
+
+
 @pytest.fixture
 def editable(tmp_path):
     """A package that an import hook also serves from the working tree, as an editable install does."""

@@ -58,7 +58,10 @@ def test_two_commits_reach_the_api_and_the_page_with_just_the_slower_cases_flagg
 
 def test_an_empty_folder_gets_the_built_in_suite_and_no_verdict(tmp_path):
     project = Project(tmp_path, with_git=False)
-    shown = project.poolbench("run", "--module", "torch", "-k", "1x3x8x8", "--processes", 1).stdout
+    project.environment["TORCH_COMPILE_DISABLE"] = "1"  # Compiling for real would take half a minute.
+    options = ("--module", "torch", "--peer", "compile", "-k", "1x3x8x8", "--processes", 1)
+    shown = project.poolbench("run", *options).stdout
+    assert "x compile" in shown
     assert "max_pool2d 1x3x8x8 float32" in shown
     assert "baseline" not in shown
 
