@@ -50,10 +50,10 @@ matrix() { measure --suite gpu --processes 2 --json > "$folder/run.json"; }
 "$PYTHON" -c 'import torch; print(torch.cuda.get_device_name(), "with torch", torch.__version__)' || exit 2
 step "build" "$PYTHON" benchmarks/build_suite_kernels.py gpu
 step "kernel tests" gpu_tests -n auto --maxprocesses 12 tests/kernels
-step "compute-sanitizer" sanitizers
-step "timer tests" gpu_tests tests/bench
 step "the matrix beside torch" matrix
 step "KernelBench's problems" measure --suite kernelbench --processes 1
+step "compute-sanitizer" sanitizers
+step "timer tests" gpu_tests tests/bench
 if "$PYTHON" -c 'import cuda.bench' 2> /dev/null; then
   step "the timer beside NVBench" "$PYTHON" benchmarks/nvbench_agreement.py
 else

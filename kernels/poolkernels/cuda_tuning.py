@@ -28,7 +28,7 @@ _SETTINGS = (
 
 @cache
 def _live_settings() -> "ctypes.Array[ctypes.c_int64]":
-    launcher = ctypes.CDLL(build(targets.requested("cuda launcher", "")))
+    launcher = ctypes.CDLL(str(build(targets.requested("cuda launcher", ""))))
     return (ctypes.c_int64 * len(_SETTINGS)).in_dll(launcher, "tuning")
 
 
