@@ -7,45 +7,61 @@
 
 namespace pool::cpu {
 
+// The most cells under one window that a strip's tables and scratch are sized for.
+inline constexpr int64_t kWidestWindow = 1 << 18;
+
 template <class Op>
-bool suits_separable(const Op& op) {
-  const Axis& width = op.axes[kWidth];
-  const int64_t taps = op.most_taps(kWidth), span = window_span(op);
-  // Its scratch holds a few windows' width, and its sums have only two levels.
-  if (span > (1 << 18) / op.channels) return false;
-  if (op.most_lines() > 4096 || (Op::kRounds && taps > (op.channels > 1 ? 16384 : 2048))) return false;
-  if (Op::kBackward) return true;
-  // It reads every column, also those between the windows.
-  const int64_t advance = width.output == 1 ? span : width.adaptive ? width.input / width.output : width.stride;
-  if ((advance - 2 * taps) * op.channels > 256) return false;
-  // It gains nothing on long windows that barely overlap, unless there are rows to merge first.
-  const bool one_row = op.most_lines() == 1;
-  const bool long_window = op.channels > 1 ? taps * op.channels >= 512 : width.dilation == 1 && taps >= 64;
-  return !(long_window && taps <= 2 * advance && one_row);
+bool suits_whole_rows(const Op& op) {
+  const Geometry& g = op.call.geometry;
+  if (!g.depth.is_identity() || !g.height.is_identity() || !g.width.is_global()) return false;
+  // An index within one row would lack the row's own part.
+  const bool one_row_a_plane = op.call.kind != Positions::Indices || g.output_pixels() == 1;
+  return Op::kBackward || (g.channels == 1 && g.width.input <= kLongestRun && one_row_a_plane);
 }
 
 template <class Op>
 bool suits_direct(const Op& op) {
   const int64_t lines = op.most_lines(), taps = op.most_taps(kWidth);
-  if (op.channels == 1 || lines * taps > kTermsPerBlock || op.sources(kWidth) > INT32_MAX) return false;
-  if (lines * taps <= 9) return true;
-  // Loads for each result; a cell that goes through scratch costs about two more.
+  if (op.channels == 1 || lines * taps > kMostDirectTaps<Op> || window_span(op) > kWidestWindow) return false;
+  // It reads a large window's pixels a group of channels at a time, which the prefetcher cannot follow.
+  if (lines * taps > kTermsPerBlock && op.channels > 16 * kLanes) return false;
+  // In a backward pass, pixels smaller than a vector cannot share their lists of taps.
+  if (Op::kBackward && op.channels < kLanes && lines > 1) return false;
+  // Loads for each result, against those of the separable kernel and its trip through scratch.
   const double columns = double(op.sources(kWidth)) / double(op.results(kWidth));
-  return lines * taps <= (lines + 1) * columns + taps + (Op::kBackward ? 2 : 0);
+  return lines * taps <= 9 || lines * taps <= (lines + 0.5) * columns + taps + (Op::kBackward ? 2 : 0);
+}
+
+template <class Op>
+bool suits_separable(const Op& op) {
+  const Axis& width = op.axes[kWidth];
+  const int64_t taps = op.most_taps(kWidth), span = window_span(op);
+  if (span > kWidestWindow / op.channels) return false;
+  // Its sums have only two levels.
+  if (op.most_lines() > 4096 || (Op::kRounds && taps > (op.channels > 1 ? 16384 : 2048))) return false;
+  if (Op::kBackward) return true;
+  // It reads every column, also those between the windows.
+  const int64_t advance = width.output == 1 ? span : width.adaptive ? width.input / width.output : width.stride;
+  if ((advance - 2 * taps) * op.channels > 256) return false;
+  // With no lines to merge, it gains nothing on long windows unless they overlap a lot.
+  if (op.most_lines() > 1) return true;
+  if (op.channels > 1) return taps * op.channels < 512 || taps > 2 * advance;
+  return width.dilation > 1 || advance <= 3 || taps < (taps > 2 * advance ? 256 : 64);
 }
 
 // Returns false if the results must be redone with positions: see ZeroWatch.
 template <class Op>
 bool reduce(const Op& op, Host& host) {
-  if (pools_whole_rows(op.call.geometry)) {
-    if constexpr (Op::kBackward) return fill_whole_rows(op, host), true;
-    // An index within one row would lack the row's part.
-    else if (op.channels == 1 && op.sources(kWidth) <= kLongestRun && (op.call.kind != Positions::Indices || op.call.geometry.output_pixels() == 1))
-      return pool_whole_rows(op, host);
+  if (suits_whole_rows(op)) {
+    if constexpr (Op::kBackward) fill_whole_rows(op, host);
+    else return pool_whole_rows(op, host);
+  } else if (suits_direct(op)) {
+    pool_directly(op, host);
+  } else if (suits_separable(op)) {
+    pool_separably(op, host);
+  } else {
+    return pool_window_by_window(op, host);
   }
-  if (suits_direct(op)) pool_directly(op, host);
-  else if (suits_separable(op)) pool_separably(op, host);
-  else return pool_window_by_window(op, host);
   return true;
 }
 

@@ -21,7 +21,6 @@ namespace pool::cpu {
 template <class T>
 POOL_INLINE Ints load_integers(const T* from) {
 #ifdef POOL_AVX2
-  if constexpr (sizeof(Int) == 4 && is_same<T, uint16_t>) return Ints(_mm256_cvtepu16_epi32(__m128i(read(from))));
   if constexpr (sizeof(Int) == 4 && is_same<T, int16_t>) return Ints(_mm256_cvtepi16_epi32(__m128i(read(from))));
   if constexpr (sizeof(Int) == 4 && is_same<T, uint8_t>) return Ints(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
   if constexpr (sizeof(Int) == 4 && is_same<T, int8_t>) return Ints(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
@@ -58,7 +57,13 @@ POOL_INLINE auto load(const T* from) {
   if constexpr (is_same<T, Lane>) {
     return read(from);
   } else if constexpr (is_same<T, BFloat16>) {
+#ifdef POOL_AVX2
+    // The broadcast is part of the load, so this is one instruction to a widening shift's two.
+    const Ints bytes = lane_numbers() * 0x02020000 + 0x01008080;
+    return Vec(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(__m128i(read(&from->bits))), __m256i(bytes)));
+#else
     return Vec(load_integers(&from->bits) << 16);
+#endif
   } else if constexpr (is_same<T, Half>) {
 #if defined(POOL_AVX2)
     return Vec(_mm256_cvtph_ps(__m128i(read(&from->bits))));

@@ -1,18 +1,21 @@
 // Channels-last pooling in one pass: lanes are channels, and each window is reduced in registers, in scan order.
 // Wins while windows are small or barely overlap; beyond that the separable kernel loads less.
-// Needs no more than kTermsPerBlock taps in a window.
 #pragma once
 
 #include "cpu/rows.h"
 
 namespace pool::cpu {
 
+// The most taps in a window: a sum is not split into blocks here.
+template <class Op>
+inline constexpr int64_t kMostDirectTaps = Op::kRounds ? kTermsPerBlock : 256;
+
 // Calls reduce(states, offset) for the groups of vectors of a run's pixels, and writes them. `offset` is that of
 // the pixel's first tap along the row. A pixel's last vector overlaps the one before it; that of a pixel smaller
 // than a vector spills over those after it, up to `owned_end`.
 template <int Abreast, class Op, class Reduce>
-POOL_INLINE void write_pixels(const Op& op, const Strip<Op>& strip, Run run, int64_t row_result, typename Op::Tag row_tag,
-                              int64_t owned_end, const Reduce& reduce) {
+POOL_INLINE void write_pixels(const Op& op, const Strip<Op>& strip, Run run, int64_t row_result,
+                              typename Op::Tag row_tag, int64_t owned_end, const Reduce& reduce) {
   const Results<Op::kRounds> results(op.call);
   const int64_t channels = op.channels, last_vector = larger<int64_t>(channels - kLanes, 0);
   const Int* firsts = strip.firsts;
@@ -25,7 +28,8 @@ POOL_INLINE void write_pixels(const Op& op, const Strip<Op>& strip, Run run, int
       typename Op::State states[Count];
       reduce(states, first + channel);
       unrolled<Count>([&](auto i) POOL_LAMBDA { states[i] = Op::finish(states[i], tag); });
-      results.put(result + channel, states, Count == 1 ? owned_end - result - channel : kLanes);
+      for (int64_t copy = 0, at = result + channel; copy < (Op::kRepeats ? run.copies : 1); ++copy, at += channels)
+        results.put(at, states, Count == 1 ? owned_end - at : kLanes);
     });
   }
 }
@@ -39,7 +43,7 @@ template <class Op>
   const Line<Tag>*const lines = rows.lines + rows.starts[0], *const end_line = rows.lines + rows.starts[1];
   const Tag row_tag = Op::join(rows.tags[0], strip.shift);
   for (const Run run : strip.runs()) {
-    Line<Tag> taps[kTermsPerBlock];  // from a window's first column
+    Line<Tag> taps[kMostDirectTaps<Op>];  // from a window's first column
     int64_t count = 0;
     for (const auto* line = lines; line != end_line; ++line) {
       const Tag line_tag = Op::kReadsTaps ? Op::join(line->tag, row_tag) : line->tag;
@@ -47,7 +51,7 @@ template <class Op>
       for (int64_t tap = 0; tap < strip.counts[run.first]; ++tap)
         taps[count++] = {line->offset + tap * step, Op::join(line_tag, strip.tag(run.first, tap))};
     }
-    const auto reduce = [&]<int Count>(State (&states)[Count], int64_t offset) POOL_LAMBDA {
+    const auto reduce = [&]<int Count>(State(&states)[Count], int64_t offset) POOL_LAMBDA {
       fold_or_clear<Op>(states, count, [&, window = source + offset](int i, int64_t tap) POOL_LAMBDA {
         return window.template term<Count == 1>(taps[tap].offset + i * kLanes, taps[tap].tag);
       });

@@ -50,12 +50,13 @@ void forward_rows(View a, View b, Element* result, int64_t rows, int64_t length)
     constexpr int64_t line = larger<int64_t>(64 / sizeof(Element), kRegisterElements);
     int64_t at = 0;
     for (; at + line <= length; at += line) {
-      prefetch(a.first + at, kPrefetchBytes / 2), prefetch(result + at, kPrefetchBytes / 2);
-      if (!Repeats) prefetch(b.first + at, kPrefetchBytes / 2);
-      unrolled<line / kRegisterElements>([&](auto i) POOL_LAMBDA { step(at + i * kRegisterElements, kRegisterElements); });
+      prefetch(result + at, kPrefetchBytes / 2);
+      unrolled<line / kRegisterElements>([&](auto i)
+                                             POOL_LAMBDA { step(at + i * kRegisterElements, kRegisterElements); });
     }
     if (__builtin_expect(length < kRegisterElements, 0)) step(0, length);
-    else for (; at < length; at += kRegisterElements) step(smaller(at, length - kRegisterElements), kRegisterElements);
+    else
+      for (; at < length; at += kRegisterElements) step(smaller(at, length - kRegisterElements), kRegisterElements);
   }
 }
 
@@ -75,7 +76,8 @@ void backward_dense(const T* a, const T* b, const T* gradient, T* for_a, T* for_
   };
   int64_t at = 0;
   for (; at + kLanes <= count; at += kLanes) share(at, kLanes, [](const T* from) POOL_LAMBDA { return load(from); });
-  if (const int64_t rest = count - at) share(at, rest, [&](const T* from) POOL_LAMBDA { return load_some(from, rest); });
+  if (const int64_t rest = count - at)
+    share(at, rest, [&](const T* from) POOL_LAMBDA { return load_some(from, rest); });
 }
 
 // Part of dimension 0, or several whole runs of it that are neighbours along dimension 1.
@@ -102,7 +104,8 @@ class Operand {
     for (int64_t row = 0, rows = block.rows; row < rows; ++row, from += row_step, to += length) {
       if (step == 0) repeat(*from, to, length);
       else if (step == 1 && length > 8) __builtin_memcpy(to, from, length * sizeof(Element));
-      else for (int64_t at = 0; at < length; ++at) to[at] = from[at * step];
+      else
+        for (int64_t at = 0; at < length; ++at) to[at] = from[at * step];
     }
     return buffer_;
   }
@@ -157,7 +160,8 @@ void run_range(const ExtremumCall& call, int64_t at, int64_t end) {
   const int64_t most = in_place ? INT64_MAX : kBlockElements;
 
   Block block;
-  for (int64_t dim = 0, rest = at; dim < call.dims; rest /= call.sizes[dim++]) block.index[dim] = rest % call.sizes[dim];
+  for (int64_t dim = 0, rest = at; dim < call.dims; rest /= call.sizes[dim++])
+    block.index[dim] = rest % call.sizes[dim];
   const int64_t width = call.sizes[0], most_rows = call.dims > 1 ? most / width : 0;
   while (at < end) {
     const bool several = most_rows > 1 && block.index[0] == 0 && end - at >= 2 * width;
@@ -179,7 +183,8 @@ void run_range(const ExtremumCall& call, int64_t at, int64_t end) {
     at += count;
     if ((block.index[0] += block.length) < width) continue;
     block.index[0] = 0;
-    for (int64_t dim = 1, steps = block.rows; dim < call.dims && (block.index[dim] += steps) == call.sizes[dim]; steps = 1)
+    for (int64_t dim = 1, steps = block.rows; dim < call.dims && (block.index[dim] += steps) == call.sizes[dim];
+         steps = 1)
       block.index[dim++] = 0;
   }
 }

@@ -95,7 +95,8 @@ POOL_INLINE void fold_lines(const Source<Op> source, int64_t count, const LineAt
         if (length <= 16 * kLanes) prefetch_group(source.values + offset + at + i * kLanes, i);
         return source.template term<Count == 1>(offset + at + i * kLanes, tag);
       });
-      if (!fresh) unrolled<Count>([&](auto i) POOL_LAMBDA { states[i] = Op::merge(cells.get(at + i * kLanes), states[i]); });
+      if (!fresh)
+        unrolled<Count>([&](auto i) POOL_LAMBDA { states[i] = Op::merge(cells.get(at + i * kLanes), states[i]); });
       unrolled<Count>([&](auto i) POOL_LAMBDA { cells.set(at + i * kLanes, states[i]); });
     };
     for_each_group<kMostAbreast<typename Op::State>>(length, merge_at);
@@ -107,7 +108,8 @@ inline constexpr int64_t kLongestRun = 256 * kLanes * kLanes;
 
 // Reduces a run of neighbouring taps to one vector, whose lanes are yet to be mixed. `tag` is the first tap's.
 template <class Op>
-POOL_INLINE typename Op::State fold_along(const Source<Op> source, int64_t first, int64_t length, typename Op::Tag tag) {
+POOL_INLINE typename Op::State fold_along(const Source<Op> source, int64_t first, int64_t length,
+                                          typename Op::Tag tag) {
   using State = typename Op::State;
   const auto term = [&](int64_t at) POOL_LAMBDA { return source.term(first + at, lane_numbers() + Int(at)); };
   const int64_t last = (length - 1) & -kLanes;

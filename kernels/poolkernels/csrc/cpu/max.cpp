@@ -21,7 +21,8 @@ void max_plainly(const PoolCall& call, Host& host) {
       const int64_t row = pixel / g.width.output, slice = row / g.height.output;
       const auto zs = g.depth.taps(slice % g.depth.output), ys = g.height.taps(row % g.height.output);
       const auto xs = g.width.taps(pixel % g.width.output);
-      const auto* plane = static_cast<const Element*>(call.source) + slice / g.depth.output * g.input_pixels() * g.channels;
+      const auto* plane =
+          static_cast<const Element*>(call.source) + slice / g.depth.output * g.input_pixels() * g.channels;
       for (int64_t channel = 0; channel < g.channels; ++channel) {
         Wide<Element> best = lowest<Element>();
         int64_t best_index = -1, best_tap = 0;
@@ -46,15 +47,21 @@ void max_plainly(const PoolCall& call, Host& host) {
   });
 }
 
+template <class T>
 void forward(const PoolCall& call, Host& host) {
-  if (may_have_empty_windows(call.geometry) || !ArgMax::fits(call)) max_plainly(call, host);
-  else if (call.kind != Positions::None || !reduce(Max(call), host)) reduce(ArgMax(call), host);
+  if (may_have_empty_windows(call.geometry) || !ArgMax::fits(call)) return max_plainly(call, host);
+  // Integers are seldom pooled, and do without kernels of their own for the values alone: that halves their build.
+  if constexpr (is_floating<T>) {
+    if (call.kind == Positions::None && reduce(Max(call), host)) return;
+  }
+  reduce(ArgMax(call), host);
 }
 
 // Gathering pays for each tap of a vector of windows, and scattering for each lane. The figures are cycles, measured.
 bool gathering_wins(const Geometry& g) {
   const double outputs = double(g.output_pixels()) / double(g.input_pixels()), vectors = ceil_div(g.channels, kLanes);
-  return g.channels > 1 && 10 + outputs * g.window_taps() * (3 + 2 * vectors) < 1.5 * vectors + 4.5 * outputs * g.channels;
+  return g.channels > 1 &&
+         10 + outputs * g.window_taps() * (3 + 2 * vectors) < 1.5 * vectors + 4.5 * outputs * g.channels;
 }
 
 template <class T>
@@ -86,7 +93,7 @@ void gather(const PoolCall& call, Host& host) {
 
 void run_pool(const pool::PoolCall& call, pool::Host& host) {
   using namespace pool::cpu;
-  if (call.pass == pool::Pass::MaxForward) forward(call, host);
+  if (call.pass == pool::Pass::MaxForward) forward<Element>(call, host);
   else if (call.pass == pool::Pass::MaxBackward) backward<Element>(call, host);
   else gather(call, host);
 }

@@ -30,7 +30,9 @@ class Buffer {
   Buffer(const Buffer&) = delete;
   ~Buffer() { operator delete(memory_); }
 
-  POOL_INLINE T* data() const { return reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(memory_) + kLine - 1) & -kLine); }
+  POOL_INLINE T* data() const {
+    return reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(memory_) + kLine - 1) & -kLine);
+  }
   POOL_INLINE T& operator[](int64_t at) const { return data()[at]; }
 
  private:

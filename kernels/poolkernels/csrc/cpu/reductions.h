@@ -1,4 +1,4 @@
-// The four reductions that the kernels are written over: Max, ArgMax, Mean and MeanGradient.
+// The reductions that the kernels are written over: Max, ArgMax, Mean, MeanGradient and MaxGradient.
 //
 // Whatever depends on where a tap or a result lies is a *tag*: a position, a weight or a divisor. A tag has one
 // part for each axis, and `join` combines the parts, which is what lets a window be reduced axis by axis:
@@ -28,6 +28,7 @@ struct Reduction {
   static constexpr bool kBackward = Backward;
   static constexpr bool kRounds = false;      // adds, so long runs go in blocks
   static constexpr bool kMixesZeros = false;  // `mix` may pick the wrong one of -0.0 and 0.0
+  static constexpr bool kRepeats = false;     // results with the same sources are equal
   static constexpr bool kReadsTaps = false;   // a term counts only if its recorded tap is its tag
 
   explicit Reduction(const PoolCall& call)
@@ -174,11 +175,22 @@ struct Sum : Reduction<Backward> {
 struct Mean : Sum<false> {
   using Sum::Sum;
   POOL_INLINE Tag result_tag(int axis, int64_t result) const { return divisor(axis, result); }
-  POOL_INLINE static Vec finish(Vec sum, auto divisor) { return (sum + 0) / divisor; }
+  POOL_INLINE static Vec finish(Vec sum, auto divisor) {
+    if constexpr (is_floating<Element>) return (sum + 0) / divisor;
+    else return divide_integers(sum, divisor + Vec{});
+  }
+
+  // Out of line, as it goes lane by lane. Dividing the lowest integer by -1 would trap.
+  [[gnu::noinline]] static Vec divide_integers(Vec sum, Vec divisor) {
+    for (int lane = 0; lane < kLanes; ++lane)
+      sum[lane] = divisor[lane] == -1 ? Lane(-uint64_t(sum[lane])) : sum[lane] / divisor[lane];
+    return sum;
+  }
 };
 
 // The backward pass of Mean is a sum too: each input collects its share from the windows that cover it.
 struct MeanGradient : Sum<true> {
+  static constexpr bool kRepeats = true;
   using Sum::Sum;
   POOL_INLINE Tag tap_tag(int axis, int64_t, int64_t source) const { return 1 / divisor(axis, source); }
   POOL_INLINE static Vec tagged(Vec gradient, auto weight) { return gradient * weight; }
@@ -195,7 +207,9 @@ struct MaxGradient : Sum<true> {
   POOL_INLINE Tag result_tag(int axis, int64_t result) const {
     return Tag(result) * Tag(call.geometry.tap(axis == kDepth, axis == kHeight, axis == kWidth));
   }
-  POOL_INLINE Tag tap_tag(int axis, int64_t, int64_t source) const { return -result_tag(axis, axes[axis].start(source)); }
+  POOL_INLINE Tag tap_tag(int axis, int64_t, int64_t source) const {
+    return -result_tag(axis, axes[axis].start(source));
+  }
   POOL_INLINE Tag shift_tag(int64_t) const { return 0; }
   POOL_INLINE static auto join(auto a, auto b) { return a + b; }
   POOL_INLINE static Vec finish(Vec sum, auto) { return sum + 0; }
@@ -223,7 +237,8 @@ struct Source {
   template <bool Careful = false>
   POOL_INLINE typename Op::State term(int64_t at, auto tag) const {
     const int64_t room = Careful ? size - at : kLanes;
-    if constexpr (Op::kReadsTaps) return load_within(taps + at, room) == Int(tag) ? load_within(values + at, room) : Vec{};
+    if constexpr (Op::kReadsTaps)
+      return load_within(taps + at, room) == Int(tag) ? load_within(values + at, room) : Vec{};
     else return Op::tagged(Op::lift(load_within(values + at, room)), tag);
   }
 };

@@ -29,10 +29,12 @@ class RowTable {
       : op_(op),
         plane_rows_(op.results(kDepth) * op.results(kHeight)),
         // Small planes go several to a table, so that a batch of rows need not stop at the end of each.
-        planes_(smaller(larger<int64_t>(smaller<int64_t>(128, kMostLines / op.most_lines()) / plane_rows_, 1), op.planes)),
+        planes_(
+            smaller(larger<int64_t>(smaller<int64_t>(128, kMostLines / op.most_lines()) / plane_rows_, 1), op.planes)),
         capacity_(smaller(planes_ * plane_rows_, kMostLines / op.most_lines())),
         lines_(capacity_ * op.most_lines()),
         starts_(capacity_ + 1),
+        equal_rows_(Op::kRepeats ? capacity_ : 0),
         tags_(capacity_) {}
 
   // Gets the rows [row, end_row) of a strip written, in order, by calling body(rows) with at most `most` at a time.
@@ -43,17 +45,19 @@ class RowTable {
     while (row < end_row) {
       if (within < begin_ || within >= end_) tabulate(within / capacity_ * capacity_, period);
       const int64_t at = within - begin_, left = smaller(end_ - within, end_row - row);
-      // In an average's gradient, rows under the same windows are equal, and a copy is cheaper than a reduction.
-      int64_t equal = 1;
-      if constexpr (Op::kBackward && !Op::kReadsTaps) {
-        while (equal < left && repeats(at + equal)) ++equal;
-        if ((equal - 1) * length < kWorthCopying) equal = 1;
-      }
-      const int64_t count = equal > 1 ? 1 : smaller(most, left), done = larger(count, equal);
+      // A copy is cheaper than a reduction, unless it breaks up a batch of short rows.
+      const auto is_copied = [&](int64_t row) {
+        return Op::kRepeats && (equal_rows_[row] - 1) * length >= (most > 1 ? kWorthCopying : 1);
+      };
+      int64_t count = Op::kRepeats ? 1 : smaller(most, left);
+      while (count < smaller(most, left) && !is_copied(at + count - 1)) ++count;
+      const int64_t last = count - 1;
+      const int64_t done = is_copied(at + last) ? smaller(last + equal_rows_[at + last], left) : count;
       body(Rows<Op>{row, count, base, lines_.data(), &starts_[at], &tags_[at]});
       Element* const results = static_cast<Element*>(op_.call.result);
-      for (int64_t copy = 1; copy < equal; ++copy)
-        __builtin_memcpy(results + strip.first_result(row + copy), results + strip.first_result(row), length * sizeof(Element));
+      const Element* const original = results + strip.first_result(row + last);
+      for (int64_t copy = count; copy < done; ++copy)
+        __builtin_memcpy(results + strip.first_result(row + copy), original, length * sizeof(Element));
       row += done;
       if ((within += done) == period) within = 0, base += period_sources;
     }
@@ -95,6 +99,10 @@ class RowTable {
       if (++z == op.results(kDepth)) z = 0, ++plane;
       depth = reach(op, kDepth, z);
     }
+    if constexpr (Op::kRepeats) {
+      for (int64_t rows = end_ - begin, row = rows - 1; row >= 0; --row)
+        equal_rows_[row] = row + 1 < rows && repeats(row + 1) ? equal_rows_[row + 1] + 1 : 1;
+    }
   }
 
   const Op& op_;
@@ -102,6 +110,7 @@ class RowTable {
   int64_t begin_ = 0, end_ = 0;
   Buffer<Line<Tag>> lines_;
   Buffer<int32_t> starts_;
+  Buffer<int32_t> equal_rows_;  // how many from each on have the same lines
   Buffer<Tag> tags_;
 };
 

@@ -80,19 +80,22 @@ class Scatter {
       for (; plane < end; plane += planes) {
         const int64_t count = smaller(planes, end - plane);
         const Piece piece{0, g_.input_pixels(), plane * inputs, count * inputs};
-        with_sums(piece, scratch, [&](Sum* sums) { add_run(piece, sums, plane * outputs, count * outputs, 0, corners.data()); });
+        with_sums(piece, scratch,
+                  [&](Sum* sums) { add_run(piece, sums, plane * outputs, count * outputs, 0, corners.data()); });
       }
     });
   }
 
-  // Whole steps of the outermost axis, and several windows' worth: neighbouring pieces visit the windows they share.
+  // Whole steps of the outermost axis. Neighbouring pieces visit the windows they share, so where windows are many a
+  // piece is several of them long.
   int64_t pixels_per_piece(int threads) const {
     const int64_t pixels = g_.input_pixels(), most = larger<int64_t>(kMostCells / g_.channels, 1);
     const Axis& axis = g_.depth.input > 1 ? g_.depth : g_.height.input > 1 ? g_.height : g_.width;
     const int64_t slab = pixels / axis.input, stride = smaller(axis.stride, axis.input);
     const int64_t span = smaller((axis.kernel - 1) * axis.dilation + 1, axis.input);
     const bool apart = !axis.adaptive && span <= stride && axis.padding == 0;
-    const int64_t wanted = larger(kCellsPerPiece / (slab * g_.channels), apart ? 1 : 16 * span);
+    const double spans = smaller(64.0 * g_.output_pixels() / pixels, 16.0);
+    const int64_t wanted = larger(kCellsPerPiece / (slab * g_.channels), apart ? 1 : 1 + int64_t(spans * span));
     const int64_t even = ceil_div(ceil_div(axis.input, ceil_div(axis.input, wanted)), stride) * stride;
     const int64_t slabs = smaller(even, ceil_div(axis.input, ceil_div<int64_t>(threads, g_.planes)));
     return smaller(slabs * slab, most < slab ? most : most / slab * slab);
@@ -129,7 +132,8 @@ class Scatter {
           for (int64_t z = zs.begin; z < zs.end; ++z) {
             for (int64_t y = ys.begin; y < ys.end; ++y) {
               const int64_t row = (plane * g_.depth.output + z) * g_.height.output + y;
-              add_run(piece, sums, (row * g_.width.output + xs.begin) * channels, run, row_corner(z, y), corners->data());
+              add_run(piece, sums, (row * g_.width.output + xs.begin) * channels, run, row_corner(z, y),
+                      corners->data());
             }
           }
         });
@@ -175,7 +179,8 @@ class Scatter {
   }
 
   template <class CellOf>
-  [[gnu::noinline]] static void add_at(Sum* sums, uint64_t cells, const Element* gradients, int64_t count, CellOf cell_of) {
+  [[gnu::noinline]] static void add_at(Sum* sums, uint64_t cells, const Element* gradients, int64_t count,
+                                       CellOf cell_of) {
     const auto add = [&](uint64_t cell, int64_t i) POOL_LAMBDA {
       if (__builtin_expect(cell >= cells, 0)) return;
       if constexpr (Apart) sums[cell] = gradients[i];

@@ -29,7 +29,7 @@ WidthPass choose_width_pass(const Op& op) {
   const Axis& width = op.axes[kWidth];
   if (op.channels > 1) return WidthPass::AcrossChannels;
   // Sliding visits the padding too.
-  const bool slides = !width.adaptive && width.padding <= width.input;
+  const bool slides = !width.adaptive && width.kernel <= 3 * op.sources(kWidth);
   if (slides && width.stride <= (Op::kBackward ? 1 : 3)) return WidthPass::Slide;
   return Op::kBackward && width.output <= width.input ? WidthPass::Spread : WidthPass::Pick;
 }
@@ -39,7 +39,9 @@ Tiling choose_tiling(const Op& op) {
   const WidthPass pass = choose_width_pass(op);
   const int64_t span = window_span(op);
   // Neighbouring strips redo the columns that they share, so a strip is several windows wide.
-  const int64_t room = larger(kCellsPerStrip / op.channels, 4 * (span - 1) + 1);
+  // With few rows to share its tables, it is narrow: only those at the two ends need their own.
+  const int64_t cells = op.channels > 1 ? kCellsPerStrip : smaller(512 + 16 * op.result_rows(), kCellsPerStrip);
+  const int64_t room = larger(cells / op.channels, 4 * (span - 1) + 1);
   const int64_t columns = strip_columns(op, room, op.channels == 1 ? kLanes : 1);
   // One row's right margin is the next row's left one.
   const int64_t overhang = pass == WidthPass::Slide && Op::kBackward ? op.axes[kWidth].kernel : span + 2;
@@ -121,7 +123,8 @@ class SeparableWorker {
       const Axis& width = op_.axes[kWidth];
       const int64_t first = batch.row * width.input + strip_.first_source;
       const bool padded = strip_.least_count < width.kernel && tiling_.pass != WidthPass::Pick;
-      if (op_.channels > 1 || !op_.axes[kDepth].is_identity() || !op_.axes[kHeight].is_identity() || padded) return false;
+      if (op_.channels > 1 || !op_.axes[kDepth].is_identity() || !op_.axes[kHeight].is_identity() || padded)
+        return false;
       if (first + (batch.count - 1) * width.input + tiling_.pitch + kSlack > op_.source_size) return false;
       batch.cells = {const_cast<Lane*>(Source(op_).values) + first, nullptr}, batch.pitch = width.input;
       return true;
@@ -183,7 +186,9 @@ void pool_separably(const Op& op, Host& host) {
         });
       });
     } else {
-      each([&](int64_t begin, int64_t row, int64_t end_row) { worker.run(begin, row, end_row, [](int64_t, int64_t) {}); });
+      each([&](int64_t begin, int64_t row, int64_t end_row) {
+        worker.run(begin, row, end_row, [](int64_t, int64_t) {});
+      });
     }
   });
 }

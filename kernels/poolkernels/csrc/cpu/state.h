@@ -48,7 +48,8 @@ struct Cells {
 
   template <int Stride>
   POOL_INLINE State get_strided(int64_t at) const {
-    if constexpr (has_positions<State>) return {read_strided<Stride>(values + at), read_strided<Stride>(positions + at)};
+    if constexpr (has_positions<State>)
+      return {read_strided<Stride>(values + at), read_strided<Stride>(positions + at)};
     else return read_strided<Stride>(values + at);
   }
 

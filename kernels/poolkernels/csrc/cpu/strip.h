@@ -20,7 +20,7 @@ int64_t window_span(const Op& op) {
 template <class Op>
 int64_t sources_under(const Op& op, int64_t columns) {
   const Axis& width = op.axes[kWidth];
-  const int64_t advance = width.adaptive ? ceil_div((columns - 1) * op.sources(kWidth), op.results(kWidth))
+  const int64_t advance = width.adaptive  ? ceil_div((columns - 1) * op.sources(kWidth), op.results(kWidth))
                           : Op::kBackward ? ceil_div(columns - 1, width.stride)
                                           : (columns - 1) * width.stride;
   return smaller(advance + window_span(op), op.sources(kWidth));
@@ -56,6 +56,7 @@ void for_each_strip(const Op& op, Host& host, int64_t columns, int64_t cost, con
 // Pixels whose taps have the same count and tags: first, first + step, and so on before `end`.
 struct Run {
   int32_t first, end, step;
+  int32_t copies;  // each stands for this many equal pixels in a row
 };
 
 template <class Op>
@@ -156,18 +157,39 @@ class Strip {
     return true;
   }
 
+  // How many pixels from x on, before `end`, have the same sources.
+  int64_t equal_pixels(int64_t x, int64_t end) const {
+    int64_t next = x + 1;
+    while (Op::kRepeats && next < smaller(end, x + 16) && firsts[next] == firsts[x] && counts[next] == counts[x])
+      ++next;
+    return next - x;
+  }
+
   void find_runs() {
     // A backward pass repeats with the stride. Pixels that spill over their neighbours must go in order, though.
-    const int64_t step = Op::kBackward && op_.channels >= kLanes ? smaller(width().stride, columns) : 1;
+    const int64_t step = Op::kBackward && op_.channels >= kLanes ? width().stride : 1;
     // Runs that interleave should stay in the cache together.
     const int64_t most = step == 1 ? columns : 2048 / op_.channels;
     run_count_ = 0;
-    for (int64_t x = 0, end; x < columns; x = end) {
-      end = x + step;
-      while (end < smaller(columns, x + most) && alike(end, end - step)) ++end;
-      if (end == x + step) end = x + 1;
-      for (int64_t first = x; first < smaller(x + step, end); ++first)
-        runs_[run_count_++] = {int32_t(first), int32_t(end), int32_t(step)};
+    for (int64_t x = 0; x < columns;) {
+      const int64_t equal = equal_pixels(x, columns), limit = step == 1 && equal > 1 ? x : smaller(columns, x + most);
+      int64_t end = x + step;
+      const auto continues = [&] {
+        return step == 1 ? equal_pixels(end, columns) == 1 : firsts[end] == firsts[end - step] + 1;
+      };
+      while (end < limit && alike(end, end - step) && continues()) ++end;
+      const int64_t periods = (end - x) / step;
+      if (periods == 1) {
+        runs_[run_count_++] = {int32_t(x), int32_t(x + 1), 1, int32_t(equal)};
+        x += equal;
+        continue;
+      }
+      end = x + periods * step;
+      for (int64_t first = x, copies; first < x + step; first += copies) {
+        copies = equal_pixels(first, x + step);
+        runs_[run_count_++] = {int32_t(first), int32_t(end), int32_t(step), int32_t(copies)};
+      }
+      x = end;
     }
   }
 

@@ -78,7 +78,8 @@ POOL_INLINE void prefetch_group(const T* at, int i, int64_t bytes = kPrefetchByt
 
 // 0, 1, 2, ...
 POOL_INLINE Ints lane_numbers() {
-  return []<int... I>(std::integer_sequence<int, I...>) { return Ints{I...}; }(std::make_integer_sequence<int, kLanes>{});
+  return
+      []<int... I>(std::integer_sequence<int, I...>) { return Ints{I...}; }(std::make_integer_sequence<int, kLanes>{});
 }
 
 template <int Count>
@@ -87,9 +88,8 @@ using Fixed = std::integral_constant<int, Count>;
 // Calls body(0), body(1), ... with constants, which keeps an array of vectors in registers.
 template <int Count, class Body>
 POOL_INLINE void unrolled(const Body& body) {
-  [&]<int... I>(std::integer_sequence<int, I...>) POOL_LAMBDA {
-    (body(Fixed<I>{}), ...);
-  }(std::make_integer_sequence<int, Count>{});
+  [&]<int... I>(std::integer_sequence<int, I...>)
+      POOL_LAMBDA { (body(Fixed<I>{}), ...); }(std::make_integer_sequence<int, Count>{});
 }
 
 // Lane i of the result is lane Pick{}(i) of a and b laid end to end.

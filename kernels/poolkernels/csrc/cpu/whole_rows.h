@@ -8,13 +8,7 @@
 
 namespace pool::cpu {
 
-inline bool pools_whole_rows(const Geometry& g) {
-  return g.depth.is_identity() && g.height.is_identity() && g.width.is_global();
-}
-
-inline constexpr int64_t kShortRow = 16 * kLanes;
-
-// Needs rows short enough for one running sum. Returns false if the results must be redone: see ZeroWatch.
+// Needs rows of at most kLongestRun. Returns false if the results must be redone: see ZeroWatch.
 template <class Op>
 bool pool_whole_rows(const Op& op, Host& host) {
   using State = typename Op::State;
@@ -29,15 +23,15 @@ bool pool_whole_rows(const Op& op, Host& host) {
     ZeroWatch<Op> watch;
     for (int64_t row = begin * kLanes; row < end * kLanes; row += kLanes) {
       State states[kLanes];
-      if (length <= kShortRow && (row + kLanes) * length + kLanes <= source.size) {
-        // Side by side, rows share the loop and the mask of their last vectors.
+      if ((row + kLanes) * length + kLanes <= source.size) {
+        // Side by side, rows share the loop and the mask of their last vectors, and read faster than one stream.
         constexpr int abreast = smaller<int>(kMostAbreast<State>, kLanes);
         for (int group = 0; group < kLanes; group += abreast) {
           const auto term = [&, from = source + (row + group) * length](int i, int64_t vector) POOL_LAMBDA {
             return from.term(i * length + vector * kLanes, lane_numbers() + Int(vector * kLanes));
           };
           State heads[abreast];
-          if (last > 0) fold_few<Op::merge>(heads, 0, last, term);
+          if (last > 0) fold<Op, Op::merge>(heads, last, term);
           unrolled<abreast>([&](auto i) POOL_LAMBDA {
             const State tail = select(real, term(i, last), Op::identity());
             states[group + i] = last > 0 ? Op::merge(heads[i], tail) : tail;
@@ -59,11 +53,12 @@ bool pool_whole_rows(const Op& op, Host& host) {
 }
 
 // The backward pass, which also takes channels: each row is one pixel, repeated.
-inline void fill_whole_rows(const MeanGradient& op, Host& host) {
+template <class Op>
+void fill_whole_rows(const Op& op, Host& host) {
   const int64_t length = op.results(kWidth), channels = op.channels;
   const Lane divisor = op.divisor(kDepth, 0) * op.divisor(kWidth, 0);
   parallel_for(host, op.result_rows() * length, channels, [&](int64_t pixel, int64_t end) {
-    const Source<MeanGradient> source(op);
+    const Source<Op> source(op);
     Element* const result = static_cast<Element*>(op.call.result);
     for (int64_t row = pixel / length; pixel < end; pixel = ++row * length) {
       Element* const first = result + pixel * channels;
@@ -75,7 +70,8 @@ inline void fill_whole_rows(const MeanGradient& op, Host& host) {
         continue;
       }
       for (int64_t at = 0; at < channels; at += kLanes)
-        store_within<true>(first + at, source.term<true>(row * channels + at, Lane{1}) / divisor + 0, room - at);
+        store_within<true>(first + at, source.template term<true>(row * channels + at, Lane{1}) / divisor + 0,
+                           room - at);
       // The copies double in length, until they are long enough to run at full speed.
       for (int64_t done = channels, step = channels; done < count; done += step) {
         if (step < 1024) step = done;

@@ -40,13 +40,16 @@ POOL_INLINE void sweep(const Op& op, const Strip<Op>& strip, const Batch<Op>& ba
       if constexpr (has_positions<typename Op::State>) tags = Op::join(tags, shift);
       states[i] = Op::finish(states[i], Op::join(tags, row_tags[row + i * Down]));
     });
-    if constexpr (Down && Count > 1) results.put_apart(first_result + row * result_pitch + x, result_pitch, states, room);
+    if constexpr (Down && Count > 1)
+      results.put_apart(first_result + row * result_pitch + x, result_pitch, states, room);
     else results.put(first_result + row * result_pitch + x, states, room);
   };
   const auto reduce_rows = [&](auto count, int64_t row, int64_t x, int64_t room) POOL_LAMBDA {
     for (; x < last_x + kLanes; x += kLanes) reduce_group(count, Fixed<1>{}, row, smaller(x, last_x), room);
   };
-  const auto room = [&](int64_t row) { return strip.owned_end(batch.row + row, batch.end_row) - first_result - row * result_pitch; };
+  const auto room = [&](int64_t row) {
+    return strip.owned_end(batch.row + row, batch.end_row) - first_result - row * result_pitch;
+  };
   int64_t roomy = rows, row = 0;
   while (roomy > 0 && room(roomy - 1) < kLanes) --roomy;
   if (Abreast > 1 && strip.columns < kLongRow)
@@ -104,7 +107,8 @@ template <class Op>
   if constexpr (Op::kBackward) {
     for (int64_t row = 0; row < batch.count; ++row) {
       const auto cells = batch.cells + row * batch.pitch;
-      for (int64_t at = 0; at < strip.sources; at += kLanes) cells.set(at, Op::tagged(cells.get(at), read(strip.weights + at)));
+      for (int64_t at = 0; at < strip.sources; at += kLanes)
+        cells.set(at, Op::tagged(cells.get(at), read(strip.weights + at)));
     }
   }
   const int64_t dilation = op.axes[kWidth].dilation, least = strip.least_count, most = strip.most_count;
@@ -130,16 +134,17 @@ template <class Op>
     });
     return state;
   };
-  sweep<has_positions<State> ? 1 : 2>(op, strip, batch, [&]<int Count>(State (&states)[Count], const auto& cells, const auto& column) POOL_LAMBDA {
-    unrolled<Count>([&](auto i) POOL_LAMBDA { states[i] = Op::identity(); });
-    for (int64_t tap = 0; tap < most; tap += taps_per_load) {
-      unrolled<Count>([&](auto i) POOL_LAMBDA {
-        const State some = load_taps(cells(i), column(i), tap);
-        states[i] = has_positions<State> && tap == 0 ? some : Op::mix(states[i], some);
+  sweep<has_positions<State> ? 1 : 2>(
+      op, strip, batch, [&]<int Count>(State(&states)[Count], const auto& cells, const auto& column) POOL_LAMBDA {
+        unrolled<Count>([&](auto i) POOL_LAMBDA { states[i] = Op::identity(); });
+        for (int64_t tap = 0; tap < most; tap += taps_per_load) {
+          unrolled<Count>([&](auto i) POOL_LAMBDA {
+            const State some = load_taps(cells(i), column(i), tap);
+            states[i] = has_positions<State> && tap == 0 ? some : Op::mix(states[i], some);
+          });
+        }
+        if constexpr (has_positions<State>) states[0] = Op::tagged(states[0], read(skips + column(0)) * tap_step);
       });
-    }
-    if constexpr (has_positions<State>) states[0] = Op::tagged(states[0], read(skips + column(0)) * tap_step);
-  });
 }
 
 // Lanes are the channels of one pixel, as in the direct kernel. Takes any window.
@@ -148,7 +153,8 @@ template <class Op>
   const int64_t step = op.axes[kWidth].dilation * op.channels;
   for (int64_t row = 0; row < batch.count; ++row) {
     const auto cells = batch.cells + row * batch.pitch;
-    const int64_t result = strip.first_result(batch.row + row), owned_end = strip.owned_end(batch.row + row, batch.end_row);
+    const int64_t result = strip.first_result(batch.row + row),
+                  owned_end = strip.owned_end(batch.row + row, batch.end_row);
     for (const Run run : strip.runs()) {
       const int64_t count = strip.counts[run.first];
       const auto reduce = [&](auto& states, int64_t offset) POOL_LAMBDA {

@@ -26,7 +26,7 @@ class WindowWorker {
   [[gnu::noinline]] WindowWorker(const Op& op, int64_t unit)
       : op_(op),
         along_(!Op::kBackward && op.channels == 1 && op.axes[kWidth].dilation == 1),
-        leaf_taps_(!Op::kRounds ? INT64_MAX : along_ ? smaller(kLongestRun, 64 * op.most_taps(kWidth)) : 512),
+        leaf_taps_(leaf_taps()),
         unit_cells_(cells_per_unit(op)),
         buffer_(unit_cells_ * (2 + 63 - __builtin_clzll(most_taps(op) / leaf_taps_ * 2 + 1))),
         pixel_(unit / units_per_pixel(op)),
@@ -76,32 +76,60 @@ class WindowWorker {
       watch.see(from.get(0));
       from.set(0, mix_lanes<Op>(from.get(0)));
     }
-    for (int64_t at = 0; at < count; at += kLanes) 
+    for (int64_t at = 0; at < count; at += kLanes)
       results.put(first + at, Op::finish(from.get(at), tag), owned_end - first - at);
   }
 
   ZeroWatch<Op> watch;
 
  private:
+  // The most taps that are added in one go.
+  int64_t leaf_taps() const {
+    if (!Op::kRounds) return INT64_MAX;
+    const int64_t longest = along_ ? kLongestRun : op_.channels < kLanes && !Op::kBackward ? 512 * kLanes : 512;
+    return smaller(longest, 64 * op_.most_taps(kWidth));
+  }
+
   POOL_INLINE int64_t length() const { return smaller(op_.channels - channel_, kMostChannels); }
+
+  // A sum over pixels smaller than a vector takes kLanes of them as one. Returns how many pixels it added.
+  int64_t fold_packed(const Source<Op>& source, int64_t first, int64_t count, Cells<State> into, bool fresh) const {
+    if constexpr (is_same<Op, Mean>) {
+      const int64_t channels = op_.channels;
+      if (channels >= kLanes || count < 4 * kLanes) return 0;
+      Lane sums[kLanes * kLanes] = {};
+      const Cells<State> packed{sums, nullptr};
+      const auto line = [&](int64_t n) POOL_LAMBDA { return Line<Tag>{first + n * kLanes * channels, 1}; };
+      fold_lines(source, count / kLanes, line, kLanes * channels, packed, true);
+      State total = fresh ? Op::identity() : into.get(0);
+      for (int64_t pixel = 0; pixel < kLanes; ++pixel) total = Op::mix(total, packed.get(pixel * channels));
+      into.set(0, total);
+      return count / kLanes * kLanes;
+    }
+    return 0;
+  }
 
   [[gnu::noinline]] void reduce_leaf(int64_t begin, int64_t end, Cells<State> into) {
     if (begin == end) return into.fill(length(), Op::identity());
     const Op& op = op_;
     const auto &depth = reaches_[kDepth], &height = reaches_[kHeight], &width = reaches_[kWidth];
     int64_t i = 0, j = 0, k = 0;
-    if (begin > 0) k = begin % width.count, j = begin / width.count % height.count, i = begin / width.count / height.count;
+    if (begin > 0)
+      k = begin % width.count, j = begin / width.count % height.count, i = begin / width.count / height.count;
     const Source<Op> source(op);
     for (int64_t tap = begin; tap < end; k = 0) {
       const int64_t count = smaller(width.count - k, end - tap);
-      const int64_t row = (plane_ * op.sources(kDepth) + source_of(op, kDepth, depth, i)) * op.sources(kHeight) + source_of(op, kHeight, height, j);
+      const int64_t row = (plane_ * op.sources(kDepth) + source_of(op, kDepth, depth, i)) * op.sources(kHeight) +
+                          source_of(op, kHeight, height, j);
       const int64_t first = (row * op.sources(kWidth) + source_of(op, kWidth, width, k)) * op.channels + channel_;
       const Tag row_tag = Op::join(tag_of(op, kDepth, depth, i), tag_of(op, kHeight, height, j));
       const auto tag = [&](int64_t n) POOL_LAMBDA { return Op::join(row_tag, tag_of(op, kWidth, width, k + n)); };
       if (!along_) {
         const int64_t step = smaller(op.axes[kWidth].dilation, op.sources(kWidth)) * op.channels;
         const auto line = [&](int64_t n) POOL_LAMBDA { return Line<Tag>{first + n * step, tag(n)}; };
-        fold_lines(source, count, line, length(), into, tap == begin);
+        const int64_t done = fold_packed(source, first, count, into, tap == begin);
+        const auto rest = [&](int64_t n) POOL_LAMBDA { return line(done + n); };
+        fold_lines(source, count - done, rest, length(), into, tap == begin && done == 0);
       } else if constexpr (!Op::kBackward) {
         const State run = fold_along(source, first, count, tag(0));
         into.set(0, tap == begin ? run : Op::mix(into.get(0), run));
