@@ -1,7 +1,7 @@
 // maximum and minimum on the CPU, for the element type POOL_ELEMENT.
-// Threads take ranges of the result, and go through them in blocks. An operand that is dense over a block is read in
-// place. A broadcast or strided one is first copied to a small buffer, which is kept while it stays the same.
-// So one dense loop serves every layout, and short rows still fill its vectors.
+// Threads take ranges of the result, and go through them in blocks. A forward pass reads dense and broadcast rows in
+// place. Otherwise an operand that is not dense over a block is copied to a small buffer, which is kept while it stays
+// the same. So a few dense loops serve every layout, and short rows still fill their vectors.
 #include "cpu/reductions.h"
 
 namespace pool::cpu {

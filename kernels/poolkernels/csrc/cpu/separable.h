@@ -39,7 +39,7 @@ Tiling choose_tiling(const Op& op) {
   const WidthPass pass = choose_width_pass(op);
   const int64_t span = window_span(op);
   // Neighbouring strips redo the columns that they share, so a strip is several windows wide.
-  // With few rows to share its tables, it is narrow: only those at the two ends need their own.
+  // With few rows it is narrow, which keeps the tables cheap: all strips but the first and last share theirs.
   const int64_t cells = op.channels > 1 ? kCellsPerStrip : smaller(512 + 16 * op.result_rows(), kCellsPerStrip);
   const int64_t room = larger(cells / op.channels, 4 * (span - 1) + 1);
   const int64_t columns = strip_columns(op, room, op.channels == 1 ? kLanes : 1);
@@ -84,7 +84,7 @@ template <int Vectors, class Op, class Tag>
       unrolled<Count>([&](auto i) POOL_LAMBDA { watch.see(states[i]), cells.set(at + i * kLanes, states[i]); });
     };
     if constexpr (Vectors > 0) merge_at(Fixed<Vectors>{}, 0);
-    else for_each_group<kMostAbreast<typename Op::State>>(whole_vectors(length), merge_at);
+    else for_each_group<kAbreast>(whole_vectors(length), merge_at);
     cells.set(length, Op::identity());
   }
   *watched = watch;

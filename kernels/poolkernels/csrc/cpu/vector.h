@@ -20,7 +20,7 @@
 
 // A lambda that is not inlined passes its vectors through memory.
 #define POOL_LAMBDA __attribute__((always_inline))
-// For a loop of a few turns, which the compiler should neither vectorise nor unroll.
+// For a loop of a few turns, where unrolling adds only set-up and build time.
 #define POOL_SHORT_LOOP _Pragma("GCC unroll 1")
 
 namespace pool::cpu {

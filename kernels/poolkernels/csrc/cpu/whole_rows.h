@@ -1,5 +1,6 @@
 // Global pooling of a contiguous tensor: each row is one window. Planes such as 7 x 7 are only a few vectors long,
 // so mixing each one's lanes would cost more than reading it. This mixes a vector's worth of rows in one transposition.
+// Needs identity depth and height, and a global width.
 #pragma once
 
 #include <atomic>
