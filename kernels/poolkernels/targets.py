@@ -10,7 +10,15 @@ from poolkernels.build import Target
 from poolkernels.toolchain import cuda_compiler, host_compiler
 
 _SHARED_OBJECT = ("-std=c++20", "-fPIC", "-fvisibility=hidden")
-_CPU_FLAGS = ("-O3", "-march=native", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math")
+_CPU_FLAGS = (
+    "-O3",
+    "-march=native",
+    "-fno-strict-aliasing",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    # GCC would fuse a multiply and an add in only some copies of a loop, so bits would vary with the threads.
+    "-ffp-contract=off",
+)
 CUDA_LAUNCH_SOURCES = ("cuda/launch_pool.cpp", "cuda/launch_extremum.cpp")
 
 

@@ -114,3 +114,8 @@ def test_a_broadcast_gradient_adds_in_float32(op, device):
     one = torch.ones((), dtype=torch.bfloat16, device=device, requires_grad=True)
     getattr(poolkernels, op)(one, torch.ones(8192, dtype=torch.bfloat16, device=device)).sum().backward()
     assert one.grad.item() == 4096
+
+
+def test_the_lowest_integer_over_minus_one_wraps_round(device):
+    input = torch.tensor([[[-(2**63), -7, 7]]], device=device)
+    assert poolkernels.avg_pool2d(input, 1, divisor_override=-1).tolist() == [[[-(2**63), 7, -7]]]

@@ -54,6 +54,10 @@ POOL_INLINE Winner<V, I> in_any_order(Winner<V, I> a, Winner<V, I> b) {
 // Integers round toward zero.
 template <class T>
 POOL_INLINE T average(Wide<T> sum, int64_t divisor) {
+  if constexpr (!is_floating<T>) {
+    // Dividing the lowest integer by -1 would end the process; negating it wraps round, as sums do.
+    if (divisor == -1) return T(0 - uint64_t(sum));
+  }
   return narrow<T>(sum / Wide<T>(divisor));
 }
 
