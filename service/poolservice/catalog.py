@@ -54,10 +54,14 @@ class Catalog:
         """Return the commits that were measured on a branch."""
         return [sha for sha, runs in self.by_commit.items() if any(run.branch == branch for run in runs)]
 
+    def paired_sides(self, machine_id: int, sha: str) -> tuple[StoredRun, ...]:
+        """Return this commit's side of every paired run, whatever the other side was."""
+        runs = self.by_commit.get(sha, [])
+        return tuple(run for run in runs if run.machine_id == machine_id and run.side != "single")
+
     def pairs(self, machine: StoredMachine, sha: str) -> list[Pair]:
         """Return the paired runs that have this commit on either side, oldest first."""
-        runs = (run for run in self.by_commit.get(sha, []) if run.machine_id == machine.id)
-        names = dict.fromkeys(run.name for run in runs if run.side != "single")
+        names = dict.fromkeys(run.name for run in self.paired_sides(machine.id, sha))
         return [Pair(self.base_sides[name], self.runs[name]) for name in names]
 
     def machines_named(self, name: str | None) -> list[StoredMachine]:

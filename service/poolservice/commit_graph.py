@@ -42,6 +42,15 @@ class CommitGraph:
                 line.add(sha)
         return line
 
+    def ancestors(self, sha: str) -> set[str]:
+        """Return every commit that `sha` descends from, through merges too, but never itself."""
+        seen, pending = {sha}, [sha]
+        while pending:
+            parents = set(self[pending.pop()].parents) - seen
+            seen |= parents
+            pending += parents
+        return seen - {sha}
+
     def merge_base(self, head: str, mainline: Container[str]) -> str | None:
         """Return the newest mainline commit that `head` descends from, through merges too."""
         met, seen, pending = [], {head}, [head]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from poolservice.run_format import Better
+from poolservice.run_format import Better, Status
 
 # In the order in which a report lists them.
 Verdict = Literal["wrong", "failed", "regressed", "improved", "inconclusive", "added", "removed", "unchanged"]
@@ -73,9 +73,15 @@ class Case(BaseModel):
     head_value: float | None = None
     processes: int = Field(default=0, description="Fresh processes behind the head's value.")
     memory: MemoryChange | None = None
+    base_status: Status | None = Field(default=None, description="null if the base lacks the case.")
     note: str | None = None
     error: str | None = None
     reproduce: str | None = None
+
+    @property
+    def is_fixed(self) -> bool:
+        """The base was wrong or failed, and the head is right."""
+        return self.base_status in ("wrong", "failed") and self.verdict not in ("wrong", "failed", "removed")
 
 
 class Group(BaseModel):

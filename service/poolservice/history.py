@@ -103,6 +103,13 @@ class _Lines:
         singles, shas = self._catalog.singles[series.machine_id], self._shas.get(series.machine_id, [])
         found = self._reader.timings([run.id for sha in shas for run in singles[sha]], series.id)
         self._versions |= self._reader.versions([run_id for run_id in found if run_id not in self._versions])
+        # A pair adds no time to a history, but a wrong answer in it stands.
+        paired = {run.id: sha for sha in shas for run in self._catalog.paired_sides(series.machine_id, sha)}
+        faults = {
+            paired[run_id]: timing
+            for run_id, timing in self._reader.timings(list(paired), series.id).items()
+            if timing.status == "wrong" and not timing.samples
+        }
         points: list[HistoryPoint] = []
         previous = None
         for sha in shas:
@@ -110,6 +117,7 @@ class _Lines:
             if not run_ids:
                 continue
             standing = merge_reruns((series.id, found[run_id]) for run_id in run_ids)[series.id]
+            standing = faults.get(sha, standing)
             samples = [process for run_id in run_ids for process in found[run_id].samples if standing.samples]
             versions = self._versions[run_ids[-1]]
             point = HistoryPoint(

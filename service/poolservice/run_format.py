@@ -1,6 +1,7 @@
 """The run document: what the runner prints, the API accepts and the store keeps."""
 
 import json
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +14,8 @@ from pydantic import (
     Field,
     StringConstraints,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 from pydantic_core import from_json
@@ -21,6 +24,7 @@ from poolservice import limits
 from poolservice.errors import InvalidInput
 
 CONTROL_IMPL = "torch"
+_SHA_PATTERN = r"^[0-9a-fA-F]{4,64}$"
 _SECONDS_PER_UNIT = {"ms": 1e-3, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ns": 1e-9}
 
 
@@ -33,6 +37,12 @@ def _check_text(text: str) -> str:
     except UnicodeEncodeError:
         raise ValueError("text is not valid Unicode") from None
     return text
+
+
+def _check_sha(text: str) -> str:
+    if not re.fullmatch(_SHA_PATTERN, text):
+        raise ValueError("a SHA is 4 to 64 hexadecimal digits, as `git rev-parse` prints it")
+    return text.lower()
 
 
 def _shorten(text: Any) -> Any:
@@ -86,7 +96,7 @@ Name = Annotated[
     str, StringConstraints(min_length=1, max_length=limits.NAME_CHARS), AfterValidator(_check_text)
 ]
 Text = Annotated[str, BeforeValidator(_shorten), AfterValidator(_check_text)]
-Sha = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{4,64}$", to_lower=True)]
+Sha = Annotated[str, AfterValidator(_check_sha), Field(json_schema_extra={"pattern": _SHA_PATTERN})]
 Time = Annotated[datetime, AfterValidator(_in_utc)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Rate = Annotated[float, Field(ge=1, le=1e24, allow_inf_nan=False)]
@@ -134,6 +144,13 @@ class Ancestor(_Strict):
     parents: list[Sha] = Field(default=[], max_length=limits.PARENTS_PER_COMMIT, fail_fast=True)
     time: Time | None = None
     subject: Text | None = None
+
+    @field_validator("parents")
+    @classmethod
+    def _check_parents(cls, parents: list[str], info: ValidationInfo) -> list[str]:
+        if info.data.get("sha") in parents:
+            raise ValueError("a commit cannot be its own parent")
+        return parents
 
 
 class Commit(Ancestor):

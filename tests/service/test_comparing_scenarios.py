@@ -302,3 +302,70 @@ def test_a_cycle_of_parents_ends(store):
     add(store, 2, 1, 100)
     assert compare(store, 2).base.sha == sha(1)
     assert len(points(store)) == 2
+
+
+@pytest.mark.parametrize("wrong_in", ["run", "pair with another base", "base of a pair", "pair with itself"])
+@pytest.mark.parametrize("passes_in_a_pair", [False, True])
+def test_a_case_that_was_wrong_in_any_run_of_a_commit_stays_wrong(store, wrong_in, passes_in_a_pair):
+    wrong = [result("a", 100, **WRONG)]
+    add(store, 1, 0, 100)
+    head, base = {
+        "run": ((2, 1, wrong), None),
+        "pair with another base": ((2, 1, wrong), side(0, None, 100)),
+        "base of a pair": ((3, 2, 100), side(2, 1, wrong)),
+        "pair with itself": ((2, 1, 100), side(2, 1, wrong)),
+    }[wrong_in]
+    add(store, *head, base=base)
+    add(store, 2, 1, 100)
+    if passes_in_a_pair:
+        add_pair(store, 100)
+    for found in (compare(store, 2), compare(store, 2, base=1)):
+        (case,) = found.cases
+        assert (found.outcome, case.verdict) == ("broken", "wrong")
+        assert (case.head_value, case.error) == (None, WRONG["error"])
+    assert points(store) == [(sha(1), 100), (sha(2), None)]
+
+
+def test_a_wrong_answer_on_another_machine_or_with_local_changes_stays_there(store):
+    add_pair(store, [result("a", 100, **WRONG)], dirty=True)
+    add_pair(store, [result("a", 100, **WRONG)], machine={"name": "other"})
+    add_pair(store, 100)
+    assert compare(store, 2, machine="ci").outcome == "clean"
+
+
+@pytest.mark.parametrize(("base", "its_parent"), [(2, 1), (3, 2), ("sibling", 1)])
+@pytest.mark.parametrize("also_alone", [False, True])
+def test_a_pair_with_no_ancestor_is_served_only_when_asked_for(store, base, its_parent, also_alone):
+    shared = {"noise": 0.003, "processes": 12}
+    add(store, 2, 1, 150, base=side(base, its_parent, 100, **shared), **shared)
+    if also_alone:
+        add(store, 2, 1, 150)
+    assert (compare(store, 2).outcome, compare(store, 2).base) == ("no_baseline", None)
+    (case,) = compare(store, 2, base=base).cases
+    assert (case.verdict, case.evidence) == ("regressed", "paired")
+
+
+def test_a_pair_with_a_merged_ancestor_is_a_baseline(store):
+    add(store, "merge", [1, "topic"], 100, base=side("topic", 1, 100))
+    add(store, "merge", [1, "topic"], 100, base=side("merge", [1, "topic"], 100))
+    assert compare(store, "merge").base.sha == sha("topic")
+
+
+@pytest.mark.parametrize(("status", "words"), [("wrong", "was wrong"), ("failed", "failed")])
+def test_a_fix_is_said_and_counts_as_decided(store, status, words):
+    broken = [result("a", 100, status=status)]
+    add(store, 1, None, broken)
+    add(store, 2, 1, 100)
+    paired = compare_pair(as_run(document(2, 1, 100, base=side(1, None, broken))))
+    for found in (compare(store, 2), paired):
+        assert (found.outcome, found.summary, found.cases[0].base_status) == ("clean", {"added": 1}, status)
+        assert found.headline == f"1 case fixed: the base {words}, and the head is right."
+
+
+def test_a_fix_hides_no_regression(store):
+    add(store, 1, None, [result("a", 100, **WRONG), result("b", 100)])
+    add(store, 2, 1, {"a": 100, "b": 200})
+    found = compare(store, 2)
+    assert found.outcome == "regressed"
+    assert found.headline.startswith("1 of 2 cases regressed")
+    assert found.headline.endswith(". 1 case fixed: the base was wrong, and the head is right.")

@@ -77,7 +77,11 @@ def test_upload_compare_and_history(client):
         (("machine",), dict.fromkeys(map(str, range(65))), "machine", "64 entries"),
         (("results",), [], "body", "results is empty"),
         (("results",), [result("a", 1)] * 2, "results", "items 0 and 1"),
-        (("commit", "sha"), "HEAD", "commit.sha", "pattern"),
+        (("commit", "sha"), "HEAD", "commit.sha", "4 to 64 hexadecimal digits"),
+        (("commit", "parents"), ["abcd\n"], "commit.parents[0]", "4 to 64 hexadecimal digits"),
+        (("commit", "parents"), [sha(0), sha(1).upper()], "commit.parents", "its own parent"),
+        (("ancestors",), [{"sha": "abcd", "parents": ["abcd"]}], "ancestors[0].parents", "its own parent"),
+        (("base",), side(0, 0, 100), "base.commit.parents", "its own parent"),
         (("commit", "time"), "0001-01-01T00:00:00+10:00", "commit.time", "year"),
         (("format",), 2, "format", "should be 1"),
         (("drity",), True, "drity", "not permitted"),
@@ -125,8 +129,9 @@ def test_whatever_is_accepted_can_be_shown(client, path, value, name):
     reply = client.post(RUNS, content=replaced(FULL | {"project": str(name)}, path, value))
     assert reply.status_code in (200, 201, 409, 422)
     if reply.is_success:
-        for page in ("/", "/api/v1/compare", "/api/v1/history"):
-            query = {"project": reply.json()["project"], "run": reply.json()["id"]}
+        project = {"project": reply.json()["project"]}
+        run = project | {"run": reply.json()["id"]}
+        for page, query in (("/", run), ("/api/v1/compare", run), ("/api/v1/history", project)):
             assert client.get(page, params=query).status_code == 200
 
 
@@ -143,6 +148,10 @@ def test_whatever_is_accepted_can_be_shown(client, path, value, name):
         ("compare?project=p&head=abcd1&limit=-1", 422, "limit"),
         ("compare?project=p&run=none", 404, "run"),
         ("history?project=p&param=dtype", 422, "param"),
+        ("compare?project=p&head=abcd1&bsae=abcd2", 422, "bsae"),
+        ("compare?porject=p&head=abcd1", 422, "porject"),
+        ("compare?project=p&head=abcd1&head=abcd2", 422, "head"),
+        ("history?project=p&base=abcd1", 422, "base"),
         ("nothing", 404, "URL"),
         ("runs", 405, "URL"),
     ],
@@ -152,6 +161,11 @@ def test_every_error_has_one_format(client, store, url, status, place):
     add(store, 2, None, 100, commit={"sha": "abcd222"})
     reply = client.get(f"/api/v1/{url}")
     assert (reply.status_code, reply.json()["error"]["place"]) == (status, place)
+
+
+def test_an_upload_takes_no_parameters(client):
+    reply = client.post(f"{RUNS}?dirty=true", json=document(1, None, 100))
+    assert (reply.status_code, reply.json()["error"]["place"]) == (422, "dirty")
 
 
 def test_writes_need_the_right_token(client, store):

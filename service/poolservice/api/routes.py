@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from poolservice import limits
 from poolservice.api.access import Access, require_project
 from poolservice.api.problems import ErrorBody
+from poolservice.api.query import refuse_ignored_parameters
 from poolservice.compare.stored import compare_commits, compare_run
 from poolservice.comparison import Comparison
 from poolservice.errors import InvalidInput, TooLarge
@@ -59,7 +60,10 @@ def api_routes(access: Access) -> APIRouter:
     store = access.store
     router = APIRouter(
         prefix="/api/v1",
-        dependencies=[Depends(HTTPBearer(auto_error=False))],  # Only tells the OpenAPI schema.
+        dependencies=[
+            Depends(HTTPBearer(auto_error=False)),  # Only tells the OpenAPI schema.
+            Depends(refuse_ignored_parameters),
+        ],
         responses=_errors(401, 403, 422, 503),
     )
 

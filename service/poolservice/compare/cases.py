@@ -78,6 +78,7 @@ class CaseList:
             better=source.better,
             machine=self.machine,
             device=self.device,
+            base_status=base.status if base else None,
             error=head.error if head else None,
             reproduce=source.reproduce,
             **fields,

@@ -34,6 +34,7 @@ class Plan(NamedTuple):
     history: tuple[Point, ...] = ()  # From the base back.
     pairs: tuple[Pair, ...] = ()
     may_look_back: bool = True  # For a case that has no time at the base.
+    witnesses: tuple[StoredRun, ...] = ()  # The head's side of any pair. A wrong answer there stands.
 
     @property
     def head_runs(self) -> list[StoredRun]:
@@ -78,7 +79,9 @@ def _plan_machine(catalog: Catalog, machine: StoredMachine, head: str, base: str
         usable = {pair.base.sha for pair in led} | (singles.keys() if head_runs else set())
         baseline = _default_baseline(catalog, head, catalog.by_commit[head], usable, is_dirty=False)
         if baseline.sha is None and led:
-            baseline = Baseline(led[-1].base.sha)
+            # A pair with itself, a later commit or another branch says nothing of what this commit did.
+            older = catalog.graph.ancestors(head)
+            baseline = Baseline(next((pair.base.sha for pair in led[::-1] if pair.base.sha in older), None))
     elif base in singles or any(base in (pair.base.sha, pair.head.sha) for pair in pairs):
         baseline = Baseline(base)
     else:
@@ -86,12 +89,16 @@ def _plan_machine(catalog: Catalog, machine: StoredMachine, head: str, base: str
 
     facing = [pair if pair.head.sha == head else Pair(pair.head, pair.base) for pair in pairs]
     chosen = tuple(pair for pair in facing if pair.base.sha == baseline.sha)
+    witnesses = catalog.paired_sides(machine.id, head)
     if not head_runs and not chosen:
         # Measured only beside some other commit. Its times can be shown, but not compared.
-        note = f"{head[:7]} was measured only in pairs with other commits."
-        return Plan(machine, (facing[-1].head,), Baseline(note=note))
+        other = (facing[-1].base.sha or "")[:7]
+        note = f"{head[:7]} was measured only in pairs, last with {other}. Name that as the base to see it."
+        return Plan(machine, (facing[-1].head,), Baseline(note=note), witnesses=witnesses)
     history = _history(catalog, machine, baseline.sha) if head_runs else ()
-    return Plan(machine, head_runs, baseline, history, chosen, may_look_back=base is None)
+    return Plan(
+        machine, head_runs, baseline, history, chosen, may_look_back=base is None, witnesses=witnesses
+    )
 
 
 def _default_baseline(

@@ -13,6 +13,7 @@ from poolservice.run_format import param_text
 
 _RANK: dict[Verdict, int] = {verdict: rank for rank, verdict in enumerate(get_args(Verdict))}
 _FLAGS: tuple[Verdict, ...] = ("wrong", "failed", "regressed", "improved")
+_FAULTS = {"wrong": "was wrong", "failed": "failed"}
 
 
 def changed_versions(
@@ -33,12 +34,13 @@ def build_comparison(
     summary = dict(Counter(case.verdict for case in cases))
     base = next((machine.base for machine in machines if machine.base), None)
     groups = _groups(cases, summary)
+    fixed = [case for case in cases if case.is_fixed]
     return Comparison(
         project=project,
         base=base,
         head=head,
-        outcome=_outcome(summary, has_base=base is not None),
-        headline=_headline(cases, summary, groups, has_base=base is not None),
+        outcome=_outcome(summary, has_base=base is not None, has_fixes=bool(fixed)),
+        headline=_with_fixes(_headline(cases, summary, groups, has_base=base is not None), fixed, summary),
         summary=summary,
         groups=groups,
         notes=list(dict.fromkeys([*notes, *_notes(cases, machines)])),
@@ -56,14 +58,14 @@ def _worst_first(case: Case) -> tuple[int, float]:
     return _RANK[case.verdict], -abs(math.log(case.ratio or 1))
 
 
-def _outcome(summary: Mapping[Verdict, int], *, has_base: bool) -> Outcome:
+def _outcome(summary: Mapping[Verdict, int], *, has_base: bool, has_fixes: bool) -> Outcome:
     if "wrong" in summary or "failed" in summary:
         return "broken"
     if "regressed" in summary:
         return "regressed"
     if not has_base:
         return "no_baseline"
-    return "clean" if "improved" in summary or "unchanged" in summary else "undecided"
+    return "clean" if has_fixes or "improved" in summary or "unchanged" in summary else "undecided"
 
 
 def _headline(
@@ -92,6 +94,18 @@ def _headline(
     if open_cases:
         return f"Nothing decided: {open_cases}, as the noise could hide a change of 5%."
     return "Nothing compared: no case has a time on both sides."
+
+
+def _with_fixes(headline: str, fixed: Sequence[Case], summary: Mapping[Verdict, int]) -> str:
+    if not fixed:
+        return headline
+    statuses = {case.base_status for case in fixed}
+    fault = " or ".join(_FAULTS[status] for status in _FAULTS if status in statuses)
+    fixes = f"{counted(len(fixed), 'case')} fixed: the base {fault}, and the head is right."
+    if any(verdict in summary for verdict in (*_FLAGS, "unchanged")):
+        return f"{headline} {fixes}"
+    # The headline would say that nothing was decided.
+    return fixes + (f" {summary['inconclusive']:,} inconclusive." if "inconclusive" in summary else "")
 
 
 def _groups(cases: Sequence[Case], summary: Mapping[Verdict, int]) -> list[Group]:

@@ -1,6 +1,6 @@
 """Comparisons of what the store holds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from poolservice.catalog import Catalog, Pair
 from poolservice.compare.cases import CaseList, merge_reruns
@@ -52,6 +52,7 @@ def carry_out(reader: Reader, catalog: Catalog, head: Revision, plans: Sequence[
     for plan in plans:
         cases = CaseList(plan.machine.name, plan.machine.device)
         before, after = _paired_results(reader, plan.pairs)
+        after |= _overruling_faults(reader, plan, paired=before.keys() | after.keys())
         add_paired_cases(cases, before, after)
         found = [plan.baseline.note]
         if plan.head:
@@ -85,6 +86,13 @@ def _paired_results(reader: Reader, pairs: Iterable[Pair]) -> tuple[dict[int, Re
             if pooled[series_id].samples:
                 pooled[series_id].samples = [process for samples in whole for process in samples[side]]
     return before, after
+
+
+def _overruling_faults(reader: Reader, plan: Plan, paired: Collection[int]) -> dict[int, Result]:
+    """A case that was wrong in any run of the head is wrong, whichever runs give the best times."""
+    unpaired = reader.wrong_results([run.id for run in plan.head]) if paired else {}
+    hidden = {series_id: result for series_id, result in unpaired.items() if series_id in paired}
+    return hidden | reader.wrong_results([run.id for run in plan.witnesses])
 
 
 def _machine_baseline(reader: Reader, catalog: Catalog, plan: Plan) -> MachineBaseline:

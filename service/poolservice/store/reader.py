@@ -1,6 +1,6 @@
 """Every query that reads results. One reader sees one state of the database."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -85,6 +85,20 @@ def _columns(fields: Sequence[str], *tables: sa.Table) -> list[sa.ColumnElement[
     return [next(table.c[field] for table in tables if field in table.c) for field in fields]
 
 
+def _whole_results() -> sa.Select[Any]:
+    columns = _columns(("series_id", *Result.model_fields), results, series)
+    return sa.select(*columns).select_from(_RESULTS_WITH_SERIES)
+
+
+def _by_series(rows: Iterable[Any]) -> dict[int, Result]:
+    found = {}
+    for series_id, *values in rows:
+        fields = dict(zip(Result.model_fields, values, strict=True))
+        fields.update(samples=unpack_samples(fields["samples"]), clocks=fields["clocks"] or {})
+        found[series_id] = Result.model_construct(**fields)
+    return found
+
+
 @dataclass(frozen=True)
 class Reader:
     connection: sa.Connection
@@ -135,19 +149,19 @@ class Reader:
 
     def results(self, run_id: int, case_keys: Sequence[str] | None = None) -> dict[int, Result]:
         """Return a run's results by series id: all, or every impl of some cases."""
-        columns = _columns(("series_id", *Result.model_fields), results, series)
-        query = sa.select(*columns).select_from(_RESULTS_WITH_SERIES).where(results.c.run_id == run_id)
+        query = _whole_results().where(results.c.run_id == run_id)
         rows = (
             self.connection.execute(query.order_by(results.c.series_id)).all()
             if case_keys is None
             else self._where_in(query, series.c.case_digest, [digest_of(key) for key in case_keys])
         )
-        found = {}
-        for series_id, *values in rows:
-            fields = dict(zip(Result.model_fields, values, strict=True))
-            fields.update(samples=unpack_samples(fields["samples"]), clocks=fields["clocks"] or {})
-            found[series_id] = Result.model_construct(**fields)
-        return found
+        return _by_series(rows)
+
+    def wrong_results(self, run_ids: Sequence[int]) -> dict[int, Result]:
+        """Return, by series id, the latest result of each subject that was wrong in any of these runs."""
+        query = _whole_results().where(results.c.status == "wrong", results.c.role == "subject")
+        query = query.order_by(results.c.run_id, results.c.series_id)
+        return _by_series(self._where_in(query, results.c.run_id, sorted(run_ids)))
 
     def timings(self, run_ids: Sequence[int], series_id: int) -> dict[int, Timing]:
         """Return one series' results by run id."""
