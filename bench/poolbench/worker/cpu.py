@@ -19,6 +19,8 @@ _COPY_BYTES = 128 * 2**20
 _PR_SET_THP_DISABLE = 41
 _WARM_UP_S = 0.001
 _MOST_WARM_UP_CALLS = 100
+_MOST_RETAKES = 16  # For each case: a kernel that maps memory on every call must be timed as it is.
+_STRAY_FAULTS = 8
 _KEPT_KIB = 2 * 2**20  # A smaller worker keeps its free pages, which saves faulting them in again.
 
 
@@ -27,6 +29,7 @@ class Cpu:
         self.torch_device = torch.device("cpu")
         self._cores = allowed_cores()
         self._threads = 1
+        self._retakes_left = 0
         self._libc = ctypes.CDLL(None)
 
     def use_threads(self, threads: int | None) -> None:
@@ -44,6 +47,7 @@ class Cpu:
         else:
             # Two spinning threads that wake on one core would stall each other for a whole time slice.
             self._pin(self._cores[: self._threads], self._cores[1 : self._threads])
+        self._retakes_left = _MOST_RETAKES
         times = [_time_loop(call, 1)]
         while sum(times) < _WARM_UP_S and len(times) < _MOST_WARM_UP_CALLS:
             times.append(_time_loop(call, 1))
@@ -52,7 +56,7 @@ class Cpu:
     def time(self, call: Call, loops: int, samples: int, warm_up: bool) -> list[float]:
         if warm_up:
             _time_loop(call, 1 + loops // 4)
-        return [_time_loop(call, loops) for _ in range(samples)]
+        return [self._sample(call, loops) for _ in range(samples)]
 
     def conditions(self) -> tuple[dict[str, float], list[str]]:
         return {}, []
@@ -82,6 +86,15 @@ class Cpu:
             with suppress(AttributeError):
                 self._libc.malloc_trim(0)
 
+    def _sample(self, call: Call, loops: int) -> float:
+        """glibc's heap keeps growing for some calls, and faulting in its new pages can outlast the kernel."""
+        while True:
+            faults = _page_faults()
+            seconds = _time_loop(call, loops)
+            if _page_faults() - faults <= _STRAY_FAULTS or not self._retakes_left:
+                return seconds
+            self._retakes_left -= 1
+
     def _pin(self, main_cores: list[int], other_cores: list[int]) -> None:
         for task in Path("/proc/self/task").glob("*"):
             thread = int(task.name)
@@ -97,6 +110,10 @@ def _time_loop(call: Call, loops: int) -> float:
     elapsed_ns = perf_counter_ns() - start
     gc.enable()
     return max(elapsed_ns, 1) / loops / 1e9
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _resident_bytes() -> int:
