@@ -123,7 +123,7 @@ def alternatives(kernel: str) -> Iterator[dict[str, int]]:
     if kernel.startswith("Sliding"):
         is_last = "Access<true" in kernel
         axes = {"tile_height": [1, 2, 4], "tile_width": [1, 2]}
-        yield from ({"no_bands": 1}, {"no_shifts": 1}, {"threads": 64}, {"tile_height": 2, "tile_width": 4})
+        yield from ({"bands": 1}, {"shifts": 1}, {"threads": 64}, {"tile_height": 2, "tile_width": 4})
         yield (
             {"access_bytes": 8, "tile_height": 4, "tile_width": 2}
             if is_last

@@ -21,8 +21,8 @@ _SETTINGS = (
     "parts",
     "general_only",
     "wide_indices",
-    "no_bands",
-    "no_shifts",
+    "bands",
+    "shifts",
 )
 
 

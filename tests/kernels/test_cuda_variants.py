@@ -95,6 +95,13 @@ def test_sliding_kernels(cuda, case):
     check_pool(op, shape, dtype, layout, cuda, **options)
 
 
+@pytest.mark.parametrize("case", ["odd rows", "unaligned", "planes as rows", "one divisor"])
+def test_bands_and_shifted_words(cuda, case):
+    op, shape, dtype, layout, options = SLIDING[case]
+    with overridden(bands=1, shifts=1):
+        check_pool(op, shape, dtype, layout, cuda, **options)
+
+
 GENERAL = {
     "short rows": (
         "adaptive_avg_pool2d",
@@ -226,5 +233,6 @@ def test_random_poolings(cuda, seed):
         options["return_indices"] = draw.random() < 0.3
     shape = (draw.randint(1, 5), draw.choice([1, 3, 6, 8, 20]), *sizes)
     layout = draw.choice(["contiguous", "contiguous", "channels_last", "channels_last", "offset1"])
-    with overridden(planes=draw.choice([0, 2, 8]), tile_depth=draw.choice([0, 2])):
+    tuning = {"planes": [0, 2, 8], "tile_depth": [0, 2], "bands": [0, 1], "shifts": [0, 1]}
+    with overridden(**{name: draw.choice(values) for name, values in tuning.items()}):
         check_pool(f"{family}_pool{dims}d", shape, draw.choice(FLOATS), layout, cuda, **options)

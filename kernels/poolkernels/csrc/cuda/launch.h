@@ -28,7 +28,9 @@ struct Tuning {
   int64_t tile_width = 0;                   // in multiples of the narrowest tile
   int64_t access_bytes = 0, threads = 0;
   int64_t planes = 0, slices = 0, parts = 0;
-  int64_t general_only = 0, wide_indices = 0, no_bands = 0, no_shifts = 0;
+  int64_t general_only = 0, wide_indices = 0;
+  // Candidates for short and odd rows, which the launch code does not choose until a sweep shows where they win.
+  int64_t bands = 0, shifts = 0;
 };
 
 }  // namespace pool

@@ -68,6 +68,7 @@ class SlidingPlan {
   // These bound compile time, registers and shared memory.
   static constexpr int64_t kLongestWindow = 64, kLongestStride = 16, kMostUnrolled = 6000, kMostStaged = 48 << 10;
 
+  static constexpr int64_t kMostSums = 128, kMostShares = 1024, kMostReaching = 320;
   static constexpr int64_t kSector = 32;  // bytes
 
   static int64_t span(const Axis& axis, int64_t windows) {
@@ -87,7 +88,7 @@ class SlidingPlan {
     const int64_t count = geometry.planes * (backward_ ? geometry.output_pixels() : geometry.input_pixels());
     const bool reads_taps = backward_ && call_.kind == Positions::Taps;
     const int64_t per_word = reads_taps ? 4 : 4 / call_.type.bytes;
-    return !channels_last() && !tuning.no_shifts && pixels < per_word && count % per_word == 0 &&
+    return !channels_last() && tuning.shifts && pixels < per_word && count % per_word == 0 &&
            aligned(call_.source, 1, 4) == 4 && (!reads_taps || aligned(call_.positions, 1, 4) == 4);
   }
 
@@ -99,7 +100,7 @@ class SlidingPlan {
     if (channels_last()) {
       channels_ = channel_access(call_, widest_access(call_.type));
       multiple = overlap(geometry.width) <= stride - 1 ? 1 : 2;
-      if (rows_are_planes_ && multiple > 1) multiple = 4, height = 1;
+      if (rows_are_planes_ && multiple > 1) multiple = 4, height = 2;
     } else {
       narrowest = input_run() / std::gcd(input_run(), stride);
       while (narrowest * multiple * stride * call_.type.bytes < 8) multiple *= 2;
@@ -109,20 +110,35 @@ class SlidingPlan {
     }
     if (overlap(geometry.height) > 0 && !(backward_ && channels_last() && rows > 2))
       height = larger<int64_t>(height, rows <= 4 ? 2 : 1);
+    // Neighbouring dilated windows share few pixels, so a larger tile would only cost registers.
+    if (channels_last() && geometry.height.dilation > 1) multiple = height = 1;
     width_ = narrowest * tuned(tuning.tile_width, multiple);
     height_ = tuned(tuning.tile_height, smaller(height, geometry.height.output));
     depth_ = tuned(tuning.tile_depth, 1);
     threads_ = tuned(tuning.threads, 128);
     // The compiler holds most of a tile's inputs in registers at once.
-    const int64_t pixels = span(geometry.depth, depth_) * span(geometry.height, height_) * span(geometry.width, width_);
-    if (!backward_ && overlap(geometry.width) > 0 && pixels > 64 && geometry.width.dilation == 1 &&
+    if (!backward_ && overlap(geometry.width) > 0 && volume(span) > 64 && geometry.width.dilation == 1 &&
         channels_ * call_.type.bytes > 8)
       channels_ /= 2;
   }
 
   bool fits() const {
     const int64_t staged = width_ * (backward_ ? call_.geometry.width.stride * call_.type.bytes : 16);
-    return unrolled_steps() <= kMostUnrolled && (channels_last() || threads_ * staged <= kMostStaged);
+    return unrolled_steps() <= kMostUnrolled && (channels_last() || threads_ * staged <= kMostStaged) &&
+           (!backward_ || gradients_fit());
+  }
+
+  // A backward tile keeps a sum for each input in a register; in an average, most of them are one and the same.
+  bool gradients_fit() const {
+    const auto inputs = [](const Axis& axis, int64_t windows) { return windows * axis.stride; };
+    const auto reaching = [](const Axis& axis, int64_t windows) { return span(axis, windows) / axis.stride; };
+    const int64_t sums = volume(inputs) * channels_ * larger(call_.type.bytes / 4, 1);
+    return sums <= (is_average(call_) ? kMostShares : kMostSums) && volume(reaching) <= kMostReaching;
+  }
+
+  int64_t volume(const auto& length) const {
+    const Geometry& geometry = call_.geometry;
+    return length(geometry.depth, depth_) * length(geometry.height, height_) * length(geometry.width, width_);
   }
 
   // Halves one side of the tile, unless none is left.
@@ -144,7 +160,7 @@ class SlidingPlan {
     const int64_t row = backward_ ? geometry.width.input : geometry.width.output, across = items().width;
     const bool rows_end_on_sectors = row * call_.type.bytes % kSector == 0 && row * position_bytes % kSector == 0;
     const int64_t slices = depth_ * (backward_ ? geometry.depth.stride : 1);
-    if (channels_last() || tuning.no_bands || rows_end_on_sectors || slices > 1) return;
+    if (channels_last() || !tuning.bands || rows_end_on_sectors || slices > 1) return;
     const int64_t tile = height_ * width_ * (backward_ ? geometry.height.stride * geometry.width.stride : 1);
     // The smallest block that leaves few threads without a tile.
     for (int64_t threads = threads_; threads <= kBlock; threads += kWarp) {
