@@ -1,7 +1,7 @@
 """Turn the ways that torch lets users spell sizes into flat lists. Types are checked here, values in C++."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -27,6 +27,9 @@ def window(
 
 
 def output_sizes(input: Tensor, output_size: OutputSize, dims: int) -> list[int]:
+    # Only here does torch take any sequence, such as an array or a range.
+    if dims > 1 and isinstance(output_size, Iterable) and getattr(output_size, "ndim", 1) > 0:
+        output_size = list(output_size)
     if not isinstance(output_size, (tuple, list)):
         return [integer("output_size", output_size)] * dims
     if dims > 1 and input.dim() <= len(output_size):

@@ -17,8 +17,9 @@ from oracle import (
     check,
     make,
     steps,
+    usual_upstream,
 )
-from usual_calls import usual_inputs, usual_options
+from usual_calls import ours, usual_inputs, usual_options
 
 import poolkernels
 
@@ -97,6 +98,65 @@ def test_spellings_of_a_size(op, size, device):
     for stride in (None, [], (), size):
         assert_same(pool(input, size, stride), pool(input, 2, 2))
     assert_same(pool(input, 4, 1, size), pool(input, 4, 1, 2))
+
+
+@pytest.mark.parametrize("spell", [np.array, torch.tensor, lambda sizes: range(sizes[0], sizes[-1] + 1)])
+@pytest.mark.parametrize("op", [op for op in POOLS if "adaptive" in op and "1d" not in op])
+def test_output_size_may_be_any_sequence_in_2d_and_3d(op, spell, device):
+    pool, (input,), sizes = getattr(poolkernels, op), usual_inputs(op, device), [1, 2, 3][-int(op[-2]) :]
+    assert_same(pool(input, spell(sizes)), pool(input, sizes))
+    with pytest.raises(RuntimeError, match="output_size"):
+        pool(input, spell(sizes[1:]))
+
+
+@pytest.mark.parametrize("spell", [np.array, torch.tensor])
+def test_arrays_that_torch_refuses_as_sizes(spell):
+    input = make((2, 3, 7, 8))
+    for module in (torch.nn.functional, poolkernels):
+        with pytest.raises(TypeError):
+            module.adaptive_avg_pool2d(input, spell([3.0, 2.0]))
+        for name in ("kernel_size", "stride", "padding", "dilation"):
+            with pytest.raises(TypeError):
+                module.max_pool2d(input, **{"kernel_size": 2, name: spell([1, 1])})
+
+
+def test_max_pool1d_keeps_channels_last_also_without_gradient_and_indices(device):
+    input = make((4, 50, 16), device=device).transpose(1, 2)
+    assert poolkernels.max_pool1d(input, 2).stride() == (400, 1, 16)
+
+
+@pytest.mark.parametrize("leading", [(2, 3), (1, 3), (2, 1), (3,)])
+@pytest.mark.parametrize("spatial", [(5,), (4, 5), (1, 5), (2, 4, 5)])
+def test_global_average_of_dimensions_stored_in_any_order(leading, spatial, device):
+    shape, op = leading + spatial, f"adaptive_avg_pool{len(spatial)}d"
+    for order in itertools.permutations(range(len(shape))):
+        input = make([shape[dim] for dim in order], device=device).movedim(tuple(range(len(shape))), order)
+        check(op, input, 1, backward=False)
+
+
+def test_global_average_reads_reordered_inputs_in_place(device):
+    input = make((2, 3, 4, 5), device=device)
+    for op, args in (
+        ("adaptive_avg_pool1d", (input[0, 0].T, 1)),
+        ("adaptive_avg_pool2d", (input.transpose(2, 3), 1)),
+        ("adaptive_avg_pool2d", (input.permute(0, 3, 2, 1), 1)),
+        ("avg_pool2d", (input.transpose(2, 3), (5, 4), None, 0, False, True, 7)),
+    ):
+        check(op, *args)
+        with torch.autograd.profiler.profile() as profile:
+            getattr(poolkernels, op)(*args)
+        assert "aten::copy_" not in {event.name for event in profile.function_events}
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_lazily_negated_inputs_and_upstream_gradients(op, device):
+    def run(spell):
+        inputs = [spell(input).requires_grad_() for input in usual_inputs(op, device)]
+        values = ours(op)(*inputs)
+        return values, *torch.autograd.grad(values, inputs, spell(usual_upstream(values)))
+
+    for actual, expected in zip(run(torch._neg_view), run(torch.neg), strict=True):
+        assert_same(actual, expected)
 
 
 def test_lazily_negated_input(device):

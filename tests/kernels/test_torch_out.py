@@ -5,7 +5,7 @@ import warnings
 import pytest
 import torch
 from oracle import EXTREMA, assert_same, lay_out, make, steps
-from usual_calls import ours, usual_inputs
+from usual_calls import ours, torchs, usual_inputs
 
 import poolkernels
 
@@ -25,6 +25,31 @@ def test_out_of_the_right_shape_is_filled_in_place(call, layout):
     assert_same(out, expected)
     assert (out.data_ptr(), out.stride()) == before[:2]
     assert out._version > before[2]
+
+
+def test_lazily_negated_out(call):
+    expected = call()
+    zeros = torch.zeros_like(expected)
+    for out in (
+        torch.complex(zeros, zeros).conj().imag,
+        torch._neg_view(zeros.clone()),
+        torch._neg_view(zeros.new_empty(0)),
+    ):
+        assert call(out=out) is out
+        assert out.is_neg()
+        assert_same(out.resolve_neg(), expected)
+
+
+@pytest.mark.parametrize("op", EXTREMA)
+def test_lazily_negated_or_conjugated_tensors_beside_out(op, device):
+    a, b = torch._neg_view(make((4, 5), device=device)), make((4, 5), device=device, seed=1)
+    expected = torchs(op)(a, b)
+    assert_same(ours(op)(a, b, out=torch.empty_like(b)), expected)
+    conjugated = torch.complex(b, b).conj()
+    assert torch.equal(ours(op)(a, b, out=conjugated), expected.to(conjugated.dtype))
+    with pytest.raises(RuntimeError, match="complex"):
+        ours(op)(conjugated, b, out=conjugated)
+    assert_same(ours(op)(a, b, out=a).resolve_neg(), expected)
 
 
 @pytest.mark.parametrize("size", [0, 3, 10_000])

@@ -53,9 +53,11 @@ Tensor run(Pass pass, const PoolShape& shape, const Tensor& source, const Tensor
   Tensor result = shape.allocate(is_backward ? shape.input() : shape.output(), source.device(), source.scalar_type());
   if (source.is_meta() || result.numel() == 0) return result;
 
-  const Tensor dense_source = shape.dense(source);
-  PoolCall call{pass, type, shape.geometry(), divisor, Positions::None, dense_source.const_data_ptr(),
-                result.mutable_data_ptr(), nullptr};
+  const auto in_place =
+      pass == Pass::AvgForward && !source.is_contiguous() ? shape.global_geometry_in_place(source) : std::nullopt;
+  const Tensor dense_source = in_place ? source : shape.dense(source);
+  PoolCall call{pass, type, in_place ? *in_place : shape.geometry(), divisor, Positions::None,
+                dense_source.const_data_ptr(), result.mutable_data_ptr(), nullptr};
   const Tensor dense_positions = positions.defined() ? shape.dense(positions) : positions;
   if (positions.defined()) {
     call.kind = positions.scalar_type() == at::kByte ? Positions::Taps : Positions::Indices;

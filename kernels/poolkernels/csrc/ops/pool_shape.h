@@ -63,7 +63,7 @@ class PoolShape {
     }
     Axis* axes[] = {&geometry.depth, &geometry.height, &geometry.width};
     for (int axis = 0; axis < dims_; ++axis) *axes[3 - dims_ + axis] = make_axis(axis);
-    if (geometry.depth.is_global() && geometry.height.is_global() && geometry.width.is_global()) {
+    if (is_global(geometry)) {
       const int64_t pixels = geometry.input_pixels();
       geometry.depth = geometry.height = {};
       geometry.width = {.input = pixels, .kernel = pixels, .stride = pixels};
@@ -71,7 +71,25 @@ class PoolShape {
     return geometry;
   }
 
+  // A global average ignores the order of its pixels, and its results lie alike in both layouts. So it can read
+  // any input without gaps whose batch comes first and whose channels come next or last. Empty for all else.
+  std::optional<Geometry> global_geometry_in_place(const Tensor& input) const {
+    if (!input.is_non_overlapping_and_dense()) return {};
+    Geometry stored = geometry();
+    const int64_t pixels = stored.input_pixels(), channels = input.size(leading_ - 1);
+    const int64_t batch = leading_ == 2 ? input.size(0) : 1, channel_stride = input.stride(leading_ - 1);
+    if (!is_global(stored) || (batch > 1 && input.stride(0) != channels * pixels)) return {};
+    if (channels > 1 && channel_stride != pixels && channel_stride != 1) return {};
+    stored.channels = channel_stride == pixels ? 1 : channels;
+    stored.planes = batch * channels / stored.channels;
+    return stored;
+  }
+
  private:
+  static bool is_global(const Geometry& geometry) {
+    return geometry.depth.is_global() && geometry.height.is_global() && geometry.width.is_global();
+  }
+
   int64_t kernel(int axis) const { return window_[axis]; }
   int64_t stride(int axis) const { return window_[dims_ + axis]; }
   int64_t padding(int axis) const { return window_[2 * dims_ + axis]; }
