@@ -185,7 +185,7 @@ def _place(name: str, text: str, steps: Sequence[str | int]) -> str:
     if steps[:1] == ("suites",):
         steps = [*steps[:4], *(step for step in steps[4:] if isinstance(step, str))]
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
-    line = _line_number(text, steps)
+    line = _line_number(text, steps) or _first_mention(text, steps)
     return name + (f", line {line}" if line else "") + (f": {path}" if path else "")
 
 
@@ -207,3 +207,15 @@ def _line_number(text: str, steps: Sequence[str | int]) -> int | None:
         if line.startswith(f"{key}="):
             return at + 1
     return found
+
+
+def _first_mention(text: str, steps: Sequence[str | int]) -> int | None:
+    """Find the header, dotted key or inline table that spells out the most of the path."""
+    lines = [re.sub(r"""[\s"']""", "", line) for line in text.split("\n")]
+    keys = [step for step in steps if isinstance(step, str)]
+    for depth in range(len(keys), 0, -1):
+        path = re.escape(re.sub(r"\s", "", ".".join(keys[:depth])))
+        for at, line in enumerate(lines):
+            if re.match(rf"\[*{path}[].=]", line):
+                return at + 1
+    return None

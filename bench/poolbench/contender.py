@@ -11,7 +11,7 @@ from poolbench.errors import ToolError, UnusableCode
 from poolbench.lab import Lab
 from poolbench.processes import Worker, WorkerHung, WorkerLost
 from poolbench.progress import say
-from poolbench.turns import Plan
+from poolbench.turns import Plan, repeats
 from poolbench.worker.protocol import Checks, Closed, Opened, Refused, Source
 from poolservice.run_format import Result, Role, Status
 
@@ -26,6 +26,7 @@ class Record:
     error: str | None = None
     is_absent: bool = False  # The module has no function for this op.
     call_s: float = 0.0
+    timed_calls: int = 0
     samples: list[list[float]] = field(default_factory=list)
     bytes_moved: int | None = None
     peak_memory_bytes: int | None = None
@@ -112,12 +113,18 @@ class Contender:
             )
             if times:
                 record.samples[-1] += times
+                record.timed_calls += plan.loops * samples
 
-    def close(self, case: Case) -> None:
-        closed: Closed | None = self._ask(case, "close") if self.can_time(case) else None
-        if closed is None:
+    def close(self, case: Case, thorough: bool = True) -> None:
+        """With `thorough`, a subject's checked process repeats the call before its last check."""
+        if not self.can_time(case):
             return
         record = self.records[case]
+        is_checked = self.role == "subject" and len(record.samples) == 1
+        count = repeats(record.call_s, record.timed_calls) if thorough and is_checked else 0
+        closed: Closed | None = self._ask(case, "close", 2 * count * record.call_s, repeats=count)
+        if closed is None:
+            return
         record.clocks = closed["clocks"]
         if closed["peak_memory_bytes"] is not None:
             record.peak_memory_bytes = closed["peak_memory_bytes"]

@@ -131,8 +131,10 @@ class Pairing:
         with on_timing_core(case.threads == 1 and not self._lab.on_gpu):
             for side in _awake(order, case):
                 side.time(case, plan, samples=1)
-        for side in _awake(opened, case):
-            side.close(case)
+        # Only the head's faults decide. The base's matter only to tell whether a fault of the head is new.
+        head = sides[-1]
+        for side in _awake([side for side in reversed(sides) if side in opened], case):
+            side.close(case, thorough=side is head or not head.can_time(case))
 
     def _document(self, matches: list[Match], base: Variant, head: Variant, command: Sequence[str]) -> Run:
         def having(case: Case, side: Contender | None) -> bool:
@@ -140,9 +142,10 @@ class Pairing:
 
         before = [m.base.result(m.case, command) for m in matches if m.base and having(m.case, m.base)]
         after = [m.head.result(m.case, command) for m in matches if having(m.case, m.head)]
-        # An op that no impl has on either side is a failure, not an addition or a removal.
-        present = {match.case for match in matches if any(having(match.case, s) for s in match.sides)}
-        unmet = {match.case: match.head for match in matches if match.case not in present or not after}
+        # The suite still asks for an op that no impl of the head has. It fails under the impl that lost it.
+        present = {match.case for match in matches if having(match.case, match.head)}
+        losers_last = sorted(matches, key=lambda match: having(match.case, match.base))
+        unmet = {match.case: match.head for match in losers_last if match.case not in present}
         after += [contender.result(case, command) for case, contender in unmet.items()]
         head_side, base_side = (
             Side(

@@ -61,7 +61,7 @@ class Terminal:
                     cells.append(Text())
             if case := changes.get((result.impl, key)):
                 cells.append(
-                    Text(f"{format_change(case.ratio)} {case.verdict}", _STYLES.get(case.verdict, ""))
+                    Text(f"{format_change(case.ratio)} {_verdict_text(case)}", _STYLES.get(case.verdict, ""))
                 )
             table.add_row(*cells)
 
@@ -86,7 +86,7 @@ class Terminal:
         shown = [
             case
             for case in comparison.cases
-            if everything or case.verdict != "unchanged" or _memory_text(case)
+            if everything or case.verdict != "unchanged" or case.is_fixed or _memory_text(case)
         ]
         if shown:
             self._show_cases(shown, several=len({case.impl for case in comparison.cases}) > 1)
@@ -133,7 +133,7 @@ class Terminal:
                 *[_memory_text(case)] * has_memory,
             ]
             label = _label(case.name, case.params, case.impl if several else None)
-            table.add_row(label, Text(case.verdict, _STYLES.get(case.verdict, "")), *map(Text, cells))
+            table.add_row(label, Text(_verdict_text(case), _STYLES.get(case.verdict, "")), *map(Text, cells))
         self._console.print(table)
 
     def _show_faults(self, cases: Sequence[Case]) -> None:
@@ -177,6 +177,10 @@ def _describe_run(run: Run) -> str:
     return (
         f"{run.project}{where} on {device}, which copies {(run.machine.copy_bytes_per_s or 0) / 1e9:.1f} GB/s"
     )
+
+
+def _verdict_text(case: Case) -> str:
+    return f"{case.verdict} (fixed: base {case.base_status})" if case.is_fixed else case.verdict
 
 
 def _memory_text(case: Case) -> str:

@@ -1,5 +1,6 @@
 """`poolbench compare` on real repositories, with real workers."""
 
+import json
 import shutil
 import signal
 import site
@@ -14,6 +15,7 @@ from scratch_project import (
     HEADER,
     VIRTUAL_CLOCK,
     Project,
+    channels_of,
     pooling_kernel,
     pooling_suite,
     read_until,
@@ -93,16 +95,47 @@ def test_more_pairs_go_only_to_undecided_cases_and_a_budget_ends_them(tmp_path):
     assert (case["verdict"], case["processes"]) == ("inconclusive", 3)
 
 
-def test_added_removed_and_wrong_cases_and_wrong_outranks_regressed(tmp_path):
+def test_added_lost_fixed_and_wrong_cases_and_wrong_outranks_regressed(tmp_path):
     project = Project.with_kernel(tmp_path, [1, 2])
+    base = pooling_kernel(before="x = x + (channels == 5)")
     others = "".join(
         f'[[suites.quick]]\nop = "{op}"\nshape = [2, {n}, 8]\n' for op, n in (("relu", 3), ("abs", 4))
     )
-    project.commit({"ops.py": pooling_kernel() + "abs = lambda x: spend(1) or x.abs()"})
+    project.commit({"ops.py": base + "abs = lambda x: spend(1) or x.abs()"})
     head = pooling_kernel("5", "x = x + (channels == 2)") + "relu = lambda x: spend(1) or x.relu()"
-    project.commit({"ops.py": head, "poolbench.toml": HEADER + pooling_suite([1, 2]) + others})
-    comparison = project.json("compare", "HEAD~", status=3)
-    assert verdicts(comparison) == {1: "regressed", 2: "wrong", 3: "added", 4: "removed"}
+    project.commit({"ops.py": head, "poolbench.toml": HEADER + pooling_suite([1, 2, 5]) + others})
+    done = project.poolbench("compare", "HEAD~", "--json", status=3)
+    comparison = json.loads(done.stdout)
+    assert verdicts(comparison) == {1: "regressed", 2: "wrong", 3: "added", 4: "failed", 5: "added"}
+    assert "1 case fixed: the base was wrong, and the head is right." in done.stderr
+    assert "added (fixed: base wrong)" in done.stderr
+
+
+def test_faults_that_come_late_or_now_and_then_are_wrong(tmp_path):
+    project = Project.with_kernel(tmp_path, range(1, 7))
+    kernel = """
+        import collections, torch
+        from clock import spend
+
+        calls = collections.Counter()
+
+        def max_pool2d(x, kernel_size):
+            channels = x.shape[1]
+            calls[channels] += 1
+            call = calls[channels]
+            spend(0.09 if channels == 2 else 5)
+            y = torch.nn.functional.max_pool2d(x, kernel_size)
+            if channels == 5 and call % 2:
+                return y.contiguous(memory_format=torch.channels_last)
+            is_wrong = {1: call >= 32, 2: call >= 400, 3: call % 7 == 0, 4: call == 20, 6: call >= 32}
+            return y * 0 if is_wrong.get(channels) else y
+    """
+    project.commit({"ops.py": kernel.replace("is_wrong.get(channels)", "channels == 6 and is_wrong[6]")})
+    project.commit({"ops.py": kernel})
+    comparison = project.json("compare", "HEAD~", "HEAD", "--budget", 0.001, status=3)
+    wrong = {channels_of(c): c["base_status"] for c in comparison["cases"] if c["verdict"] == "wrong"}
+    assert wrong == {1: "ok", 2: "ok", 3: "ok", 4: "ok", 6: "wrong"}
+    assert "failed" not in comparison["summary"]
 
 
 def test_256_failed_cases_exit_like_one(tmp_path):

@@ -4,6 +4,7 @@ import signal
 import sys
 import traceback
 from types import FrameType
+from typing import Annotated
 
 import typer
 
@@ -23,6 +24,23 @@ app = typer.Typer(
 for command in (setup.init, measure.run, measure.compare, measure.bisect, service.serve, setup.calibrate):
     app.command()(command)
 app.add_typer(service.token, name="token")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"poolbench {version('poolbench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

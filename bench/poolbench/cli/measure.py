@@ -1,5 +1,6 @@
 """The commands that measure: `run`, `compare` and `bisect`."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,14 @@ from poolbench.errors import ExitStatus, ToolError
 from poolbench.settings import DEFAULT_SUITE, DEFAULT_TIMEOUT_S, Settings
 
 _STATUS = {"broken": ExitStatus.BROKEN, "regressed": ExitStatus.REGRESSED, "clean": ExitStatus.CLEAN}
+
+
+def _one_commit(ref: str | None) -> str | None:
+    # Git allows ".." in no name, only in a search for a commit's message.
+    if ref and ".." in ref and not ref.startswith(":/") and "^{/" not in ref:
+        older, newer = (end or "HEAD" for end in re.split(r"\.{2,}", ref, maxsplit=1))
+        raise ToolError(f"{ref} is a range. Give the two commits separately: {older} {newer}")
+    return ref
 
 
 def run(
@@ -50,8 +59,10 @@ def run(
 
 
 def compare(
-    base: Annotated[str | None, Argument(help="Default: the merge-base with the default branch.")] = None,
-    head: Annotated[str | None, Argument(help="Default: the working tree.")] = None,
+    base: Annotated[
+        str | None, Argument(help="Default: the merge-base with the default branch.", callback=_one_commit)
+    ] = None,
+    head: Annotated[str | None, Argument(help="Default: the working tree.", callback=_one_commit)] = None,
     suite: options.Suite = DEFAULT_SUITE,
     filters: options.Filters = None,
     device: options.Device = "auto",
@@ -100,8 +111,8 @@ def compare(
 
 
 def bisect(
-    good: Annotated[str, Argument(help="A commit from before the regressions.")],
-    bad: Annotated[str, Argument(help="A later commit that has them.")],
+    good: Annotated[str, Argument(help="A commit from before the regressions.", callback=_one_commit)],
+    bad: Annotated[str, Argument(help="A later commit that has them.", callback=_one_commit)],
     suite: options.Suite = DEFAULT_SUITE,
     filters: options.Filters = None,
     device: options.Device = "auto",

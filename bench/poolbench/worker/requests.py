@@ -42,8 +42,8 @@ class Handlers:
     def time(self, loops: int, samples: int, warm_up: bool) -> list[float]:
         return self._trial.time(loops, samples, warm_up)
 
-    def close(self) -> Closed:
-        closed = self._trial.close()
+    def close(self, repeats: int) -> Closed:
+        closed = self._trial.close(repeats)
         del self._trial
         self._device.release()
         return closed

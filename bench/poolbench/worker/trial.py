@@ -14,6 +14,11 @@ from .reference import Fault, Oracle, Results, as_sequence, first_true
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _POISONED_COPIES = 2
+_COMPARED_REPEATS = 32  # Comparing can cost more than a fast kernel does.
+_POISONED_REPEATS = 8
+_MOST_VERIFIED_REPEATS = (
+    8  # A kernel that sums with atomics may differ every time, and the reference is slow.
+)
 
 
 class Trial:
@@ -55,14 +60,16 @@ class Trial:
     def time(self, loops: int, samples: int, warm_up: bool) -> list[float]:
         return self._device.time(self._timed, loops, samples, warm_up)
 
-    def close(self) -> Closed:
+    def close(self, repeats: int) -> Closed:
         clocks, notes = self._device.conditions() if self._is_timed else ({}, [])
         closed = Closed(fault=None, peak_memory_bytes=None, clocks=clocks, notes=notes)
         if self._is_timed and self._checks != "none":
+            when = "after timing, on a repeated call: "
             try:
+                self._repeat(repeats)
+                when = "after timing, on new values in the same buffers: " if self._checks == "all" else ""
                 self._check("random")
             except Fault as fault:
-                when = "after timing, on new values in the same buffers: " if self._checks == "all" else ""
                 closed["fault"] = f"{when}{fault}"
             closed["peak_memory_bytes"] = self._device.peak_memory_bytes(self._timed)
             self._implementation.prove_origin()
@@ -123,6 +130,27 @@ class Trial:
         del copies
         self._oracle.verify(results, self._inputs.tensors, self._inputs.upstream, values == "non-finite")
 
+    def _repeat(self, count: int) -> None:
+        """Results that are all alike need no reference: if all are wrong, so is the check that follows."""
+        for _ in range(count - _COMPARED_REPEATS):
+            self._timed()
+        first: Results | None = None
+        verified = 0
+        for number in range(min(count, _COMPARED_REPEATS)):
+            if number < _POISONED_REPEATS:
+                self._poison_free_memory()
+                self._device.synchronize()
+            results = self._call()
+            self._device.synchronize()
+            _plain_tensors(results.outputs)
+            if first is None:
+                first = _copy_of(results)  # The kernel may use its buffer again.
+            elif verified < _MOST_VERIFIED_REPEATS and not _are_identical(results, first):
+                for suspect in [results] if verified else [first, results]:
+                    self._oracle.verify(suspect, self._inputs.tensors, self._inputs.upstream, False)
+                    verified += 1
+            del results
+
     def _poison_free_memory(self) -> None:
         """An unwritten result must not find zeros or an earlier answer. All bits set is NaN, or -1."""
         device = self._device.torch_device
@@ -137,6 +165,27 @@ def _plain_tensors(outputs: Sequence[object]) -> list[Tensor]:
         if type(output) is not Tensor:
             raise Fault(f"returned a {type(output).__name__}, expected a plain torch.Tensor")
     return [output for output in outputs if isinstance(output, Tensor)]
+
+
+def _copy_of(results: Results) -> Results:
+    return Results(
+        [output.detach().clone() for output in results.outputs],
+        [None if gradient is None else gradient.clone() for gradient in results.gradients],
+    )
+
+
+def _are_identical(one: Results, other: Results) -> bool:
+    ours, theirs = [*one.outputs, *one.gradients], [*other.outputs, *other.gradients]
+    return len(ours) == len(theirs) and all(map(_have_same_bits, ours, theirs))
+
+
+def _have_same_bits(one: Tensor | None, other: Tensor | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    if (one.dtype, one.device) != (other.dtype, other.device):
+        return False
+    bits = _BITS.get(one.element_size(), one.dtype)
+    return torch.equal(one.view(bits), other.view(bits))
 
 
 def _verify_untouched(given: Sequence[Tensor], copies: Sequence[Tensor], input_count: int) -> None:
