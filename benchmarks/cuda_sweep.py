@@ -129,6 +129,7 @@ def alternatives(kernel: str) -> Iterator[dict[str, int]]:
             if is_last
             else {"tile_height": 8, "tile_width": 1}
         )
+        yield {"general_only": 1}
         if "Slide<1," not in kernel:
             yield {"tile_depth": 2}
     else:
