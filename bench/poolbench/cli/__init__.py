@@ -8,7 +8,19 @@ from typing import Annotated
 
 import typer
 
-from poolbench.cli import measure, service, setup
+from poolbench.cli import (
+    alerts,
+    database,
+    exporting,
+    importing,
+    inspecting,
+    measure,
+    nightly,
+    reporting,
+    service,
+    setup,
+    speed,
+)
 from poolbench.errors import ExitStatus, ToolError
 from poolservice.errors import ServiceError
 
@@ -21,9 +33,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (setup.init, measure.run, measure.compare, measure.bisect, service.serve, setup.calibrate):
-    app.command()(command)
-app.add_typer(service.token, name="token")
+for module in (
+    *(setup, measure, nightly, inspecting, speed, reporting),
+    *(importing, exporting, service, alerts, database),
+):
+    app.add_typer(module.commands)
 
 
 def _show_version(is_asked: bool) -> None:

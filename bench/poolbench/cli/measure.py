@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, Option, Typer
 
 from poolbench.cli import options
 from poolbench.errors import ExitStatus, ToolError
 from poolbench.settings import DEFAULT_SUITE, DEFAULT_TIMEOUT_S, Settings
 
+commands = Typer()
 _STATUS = {"broken": ExitStatus.BROKEN, "regressed": ExitStatus.REGRESSED, "clean": ExitStatus.CLEAN}
 
 
@@ -22,6 +23,7 @@ def _one_commit(ref: str | None) -> str | None:
     return ref
 
 
+@commands.command()
 def run(
     suite: options.Suite = DEFAULT_SUITE,
     filters: options.Filters = None,
@@ -58,6 +60,7 @@ def run(
     raise Exit(_STATUS.get(comparison.outcome, ExitStatus.CLEAN))
 
 
+@commands.command()
 def compare(
     base: Annotated[
         str | None, Argument(help="Default: the merge-base with the default branch.", callback=_one_commit)
@@ -110,6 +113,7 @@ def compare(
     raise Exit(_STATUS.get(comparison.outcome, ExitStatus.UNDECIDED))
 
 
+@commands.command()
 def bisect(
     good: Annotated[str, Argument(help="A commit from before the regressions.", callback=_one_commit)],
     bad: Annotated[str, Argument(help="A later commit that has them.", callback=_one_commit)],

@@ -8,9 +8,12 @@ from typer import Argument, Option
 
 from poolbench.cli import options
 
+commands = typer.Typer()
 token = typer.Typer(help="Manage access tokens.", no_args_is_help=True, rich_markup_mode=None)
+commands.add_typer(token, name="token")
 
 
+@commands.command()
 def serve(
     host: Annotated[str, Option(help="Beyond loopback, reading needs a token too.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,

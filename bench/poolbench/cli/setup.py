@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Option, Typer
 
 from poolbench.cli import options
 
+commands = Typer()
 
+
+@commands.command()
 def init(
     module: Annotated[
         str | None, Option(metavar="NAME", help="The module with your ops. Default: the likeliest one here.")
@@ -19,6 +22,7 @@ def init(
     print(write_starter(Path.cwd(), module))
 
 
+@commands.command()
 def calibrate(
     cases: Annotated[int, Option(min=10, max=2000, help="Cases in each report.")] = 60,
     reports: Annotated[int, Option(min=1, help="Comparisons to make, each on new cases.")] = 1,

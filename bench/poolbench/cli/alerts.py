@@ -1,0 +1,5 @@
+"""The commands for alerts."""
+
+from typer import Typer
+
+commands = Typer()

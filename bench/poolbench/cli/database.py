@@ -1,0 +1,5 @@
+"""`poolbench db`: looking after a database."""
+
+from typer import Typer
+
+commands = Typer()

@@ -1,0 +1,5 @@
+"""`poolbench export`."""
+
+from typer import Typer
+
+commands = Typer()

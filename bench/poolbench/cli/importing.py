@@ -1,0 +1,5 @@
+"""`poolbench import`."""
+
+from typer import Typer
+
+commands = Typer()

@@ -1,0 +1,5 @@
+"""`poolbench inspect`."""
+
+from typer import Typer
+
+commands = Typer()

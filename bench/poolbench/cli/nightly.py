@@ -1,0 +1,5 @@
+"""`poolbench nightly`."""
+
+from typer import Typer
+
+commands = Typer()

@@ -1,0 +1,5 @@
+"""`poolbench report`."""
+
+from typer import Typer
+
+commands = Typer()

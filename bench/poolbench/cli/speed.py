@@ -1,0 +1,5 @@
+"""`poolbench speed`."""
+
+from typer import Typer
+
+commands = Typer()
