@@ -1,6 +1,7 @@
 """Questions about a repository. Nothing here changes its tree, index, refs or stash."""
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from poolbench.errors import ToolError
+from poolservice.limits import NAME_CHARS
 from poolservice.run_format import Ancestor, Commit
 
 _ANCESTORS_SENT = 500
@@ -18,6 +20,11 @@ _SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".
 # A git hook sets these, and they would point every command at the hook's own repository and index.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _CI_BRANCH_VARIABLES = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME")
+_REMOTE = re.compile(
+    r"(?:(?P<scheme>https?|ssh|git)://)?(?:[^/]*@)?(?P<host>[a-z0-9][a-z0-9.-]*)"
+    r"(?(scheme)(?P<port>:[0-9]+)?/|:/?)(?P<path>[\w.~%+-]+(?:/[\w.~%+-]+)*)",
+    re.ASCII | re.IGNORECASE,
+)
 _FETCH_HISTORY = "This is a shallow clone: run `git fetch --unshallow` (actions/checkout: `fetch-depth: 0`)"
 
 
@@ -76,6 +83,20 @@ class Repository:
             not change.startswith("??") or Path(change[3:]).suffix in _SOURCE_SUFFIXES
             for change in filter(None, changes)
         )
+
+    def web_address(self) -> str | None:
+        """Return the page of the remote `origin` on its forge, without any user name or password."""
+        remote = self._ask("remote", "get-url", "origin") or ""
+        found = _REMOTE.fullmatch(remote.removesuffix("/").removesuffix(".git"))
+        if found is None or len(remote) > NAME_CHARS - len("https://"):
+            return None
+        is_web = found["scheme"] in ("http", "https")  # An ssh port says nothing of the page's.
+        start = (
+            f"{found['scheme']}://{found['host']}{found['port'] or ''}"
+            if is_web
+            else f"https://{found['host']}"
+        )
+        return f"{start}/{found['path']}"
 
     def guess_default_branch(self) -> str | None:
         remote = self._ask("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD") or ""

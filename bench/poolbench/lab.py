@@ -124,6 +124,7 @@ class Lab:
             id=uuid.uuid4().hex,
             project=self.workspace.file.config.project,
             default_branch=self.workspace.default_branch,
+            repository=repository.web_address() if repository else None,
             machine=Machine(
                 name=self.settings.machine or machine.default_name(),
                 device=self.survey()["gpu_name"] or machine.processor_name(),

@@ -12,9 +12,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
 from pooldash import view
-from pooldash.cache import ComparisonCache
 from poolservice.api.access import Access, require_project
 from poolservice.api.problems import as_service_error, error_response
+from poolservice.compare.cache import ComparisonCache
 from poolservice.errors import ServiceError, Unauthorized
 from poolservice.measurements import format_change, format_params, format_value
 

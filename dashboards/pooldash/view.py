@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field
 
-from pooldash.cache import Brief, ComparisonCache
-from poolservice.catalog import Catalog
+from poolservice.catalog import catalog_of
+from poolservice.compare.cache import Brief, ComparisonCache
 from poolservice.compare.cases import merge_reruns
 from poolservice.compare.plan import Plan
 from poolservice.compare.stored import prepare_commits, prepare_run
@@ -83,7 +83,7 @@ class View:
 
 
 def build_view(reader: Reader, cache: ComparisonCache, project: str, asked: Address) -> View:
-    catalog = Catalog(reader, project)
+    catalog = catalog_of(reader, project)
     shas = catalog.graph.newest_first(catalog.by_commit)
     address = asked.model_copy(update={"project": project})
     if not (address.head or address.run):
@@ -101,7 +101,7 @@ def build_view(reader: Reader, cache: ComparisonCache, project: str, asked: Addr
 
     def entry(revision: Revision, its_plans: list[Plan], link: str, is_current: bool) -> Entry:
         nonlocal budget
-        brief = cache.known_brief(its_plans)
+        brief = cache.known_brief(catalog, its_plans)
         cost = sum(run.result_count for plan in its_plans for run in plan.head_runs)
         if brief is None and cost <= budget:
             budget -= cost

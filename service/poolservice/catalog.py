@@ -1,6 +1,5 @@
 """What a project has measured: its runs by machine and commit, and its commit graph."""
 
-from collections import defaultdict
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
@@ -8,9 +7,11 @@ from typing import NamedTuple
 from poolservice.commit_graph import CommitGraph
 from poolservice.comparison import Revision
 from poolservice.errors import InvalidInput, NotFound
-from poolservice.store.reader import Reader, StoredMachine, StoredRun
+from poolservice.store.reader import Reader
+from poolservice.store.records import Project, StoredMachine, StoredRun
 
 _MIN_SHA_PREFIX = 4
+_STATES_KEPT = 4  # Readers that began before the latest upload still need theirs.
 
 
 class Pair(NamedTuple):
@@ -19,40 +20,78 @@ class Pair(NamedTuple):
 
 
 class Catalog:
-    """Holds no results. Only runs that count are indexed by commit."""
+    """Holds no results. Only runs that count are indexed by commit. Requests share it: never change it."""
 
-    def __init__(self, reader: Reader, project: str) -> None:
-        self.project = reader.project(project)
-        self.machines = {machine.id: machine for machine in reader.machines(self.project)}
-        self.graph = CommitGraph(reader.commits(self.project))
-        stored = reader.runs(self.project)
-        self.runs = {run.name: run for run in stored if run.side != "base"}
-        self.base_sides = {run.name: run for run in stored if run.side == "base"}
-        self.by_commit: dict[str, list[StoredRun]] = {}
+    def __init__(
+        self, reader: Reader, project: Project, earlier: "Catalog | None", new: list[StoredRun]
+    ) -> None:
+        """Use `catalog_of`. This adds the `new` runs to an `earlier` state of the project."""
+        self.project = project
+        self.machines = {machine.id: machine for machine in reader.machines(project)}
+        self.archived: frozenset[int] = earlier.archived if earlier else reader.archived(project)
+        self.last_run: StoredRun | None = new[-1] if new else earlier.last_run if earlier else None
+        told = reader.commits(project, new[0].id if earlier and new else 0)
+        self.graph: CommitGraph = CommitGraph({**earlier.graph.nodes, **told} if earlier else told)
+        self.runs: dict[str, StoredRun] = dict(earlier.runs) if earlier else {}
+        self.base_sides: dict[str, StoredRun] = dict(earlier.base_sides) if earlier else {}
+        self.withdrawn: dict[str, StoredRun] = earlier.withdrawn if earlier else {}
+        self.by_commit: dict[str, list[StoredRun]] = dict(earlier.by_commit) if earlier else {}
         # Taking turns changes a case's time, so paired runs are only ever compared with their own base.
-        self.singles: dict[int, dict[str, list[StoredRun]]] = defaultdict(dict)
-        for run in stored:
-            if run.counts and run.sha:
-                self.by_commit.setdefault(run.sha, []).append(run)
-                if run.side == "single":
-                    self.singles[run.machine_id].setdefault(run.sha, []).append(run)
+        self.singles: dict[int, dict[str, list[StoredRun]]] = {
+            machine_id: dict(earlier.singles.get(machine_id, {})) if earlier else {}
+            for machine_id in self.machines
+        }
+        self._tips: dict[str | None, dict[str, None]] = dict(earlier._tips) if earlier else {}
+        self._forks: set[str] = set(earlier._forks) if earlier else set()
+        for branch in {run.branch for run in new}:
+            self._tips[branch] = dict(self._tips.get(branch, {}))
+        for run in new:
+            self._add(run)
 
-    @cached_property
+    def _add(self, run: StoredRun) -> None:
+        if run.withdrawn:
+            self.withdrawn.setdefault(run.name, run)
+            return
+        (self.base_sides if run.side == "base" else self.runs)[run.name] = run
+        if run.merge_base and run.side != "base":
+            self._forks.add(run.merge_base)
+        if run.counts and run.sha:
+            # New lists, because the earlier catalog shares the old ones.
+            self.by_commit[run.sha] = [*self.by_commit.get(run.sha, ()), run]
+            self._tips[run.branch][run.sha] = None
+            if run.side == "single":
+                singles = self.singles[run.machine_id]
+                singles[run.sha] = [*singles.get(run.sha, ()), run]
+
+    @property
     def default_branch(self) -> str:
-        branches = {run.branch for run in self.runs.values()}
-        return self.project.default_branch or (
-            "master" if branches & {"main", "master"} == {"master"} else "main"
-        )
+        only_master = self._tips.keys() & {"main", "master"} == {"master"}
+        return self.project.default_branch or ("master" if only_master else "main")
 
     @cached_property
     def mainline(self) -> set[str]:
         """The commits known to lie on the default branch's first-parent line."""
-        forks = (run.merge_base for run in self.runs.values() if run.merge_base)
-        return self.graph.line_of([*self.tips(self.default_branch), *forks])
+        return self.graph.line_of([*self.tips(self.default_branch), *self._forks])
+
+    @cached_property
+    def default_line(self) -> list[str]:
+        """The default branch from its newest measured commit back, unmeasured commits included."""
+        # A project may name no branches, or have measured only some other one.
+        return self.graph.history_of(self.tips(self.default_branch) or self.tips(None) or self.by_commit)
+
+    @property
+    def branches(self) -> list[str]:
+        return sorted(branch for branch, tips in self._tips.items() if branch and tips)
+
+    def line(self, head: str | None) -> list[str]:
+        """Return the first-parent line back from a SHA or a branch, or else the default one."""
+        if head is None or (head == self.default_branch and self._tips.get(head)):
+            return self.default_line
+        return list(self.graph.first_parents(self.resolve(head, "head")))
 
     def tips(self, branch: str | None) -> list[str]:
         """Return the commits that were measured on a branch."""
-        return [sha for sha, runs in self.by_commit.items() if any(run.branch == branch for run in runs)]
+        return list(self._tips.get(branch, ()))
 
     def paired_sides(self, machine_id: int, sha: str) -> tuple[StoredRun, ...]:
         """Return this commit's side of every paired run, whatever the other side was."""
@@ -64,11 +103,28 @@ class Catalog:
         names = dict.fromkeys(run.name for run in self.paired_sides(machine.id, sha))
         return [Pair(self.base_sides[name], self.runs[name]) for name in names]
 
-    def machines_named(self, name: str | None) -> list[StoredMachine]:
-        found = [machine for machine in self.machines.values() if name in (None, machine.name)]
+    def machines_named(self, name: str | None, device: str | None = None) -> list[StoredMachine]:
+        found = [m for m in self.machines.values() if name in (None, m.name) and device in (None, m.device)]
         if not found:
-            raise NotFound("machine", f"{name!r} has no run in this project")
+            asked = " with ".join(repr(part) for part in (name, device) if part)
+            raise NotFound(
+                "machine",
+                f"{asked} has no run in this project",
+            )
         return sorted(found, key=lambda machine: (machine.name, machine.device))
+
+    def one_machine(self, name: str | None, device: str | None, place: str) -> StoredMachine:
+        found, *others = self.machines_named(name, device)
+        if others:
+            listed = ", ".join(f"{machine.name} ({machine.device})" for machine in (found, *others[:9]))
+            raise InvalidInput(place, f"give a name and a device that mean just one of {listed}")
+        return found
+
+    def run(self, run_id: str) -> StoredRun:
+        if run_id not in self.runs:
+            cause = "was withdrawn" if run_id in self.withdrawn else "is no run of this project"
+            raise NotFound("run", f"{run_id!r} {cause}")
+        return self.runs[run_id]
 
     def resolve(self, ref: str, place: str) -> str:
         """Return the commit that a SHA, its first digits or a branch name means."""
@@ -76,7 +132,7 @@ class Catalog:
         if prefix in self.graph.nodes:
             return prefix
         if tips := self.tips(ref):
-            return self.graph.newest_first(tips)[0]
+            return self.default_line[0] if ref == self.default_branch else self.graph.newest_first(tips)[0]
         found = [sha for sha in self.graph.nodes if len(prefix) >= _MIN_SHA_PREFIX and sha.startswith(prefix)]
         if len(found) > 1:
             raise InvalidInput(place, f"{ref!r} starts {len(found)} commits; give more digits")
@@ -98,3 +154,22 @@ class Catalog:
             dirty=run.dirty if run else False,
             environment=run.environment if run else None,
         )
+
+
+def catalog_of(reader: Reader, project_name: str) -> Catalog:
+    """Return the project as this reader sees it. Only the runs that came since the last call are read."""
+    project = reader.project(project_name)
+    key = ("catalogs", project.id, project.epoch)
+    kept: list[Catalog] = reader.memory.get(key) or []
+    if same := next((catalog for catalog in kept if catalog.project.stamp == project.stamp), None):
+        return same
+    for earlier in kept:
+        last = earlier.last_run
+        since = reader.runs(project, last.id) if last else []
+        if since[:1] == [last]:  # Or `earlier` is in truth later than this reader's snapshot.
+            catalog = Catalog(reader, project, earlier, since[1:])
+            break
+    else:
+        catalog = Catalog(reader, project, None, reader.runs(project))
+    reader.memory.put(key, [catalog, *kept][:_STATES_KEPT])
+    return catalog

@@ -7,15 +7,16 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from poolservice import limits
-from poolservice.catalog import Catalog
+from poolservice.catalog import Catalog, catalog_of
 from poolservice.compare.cases import merge_reruns
 from poolservice.compare.report import changed_versions
 from poolservice.comparison import Revision
 from poolservice.errors import InvalidInput
 from poolservice.measurements import typical_value
-from poolservice.run_format import Better, Status, param_text
+from poolservice.run_format import Better, Status
 from poolservice.store import Store
-from poolservice.store.reader import Reader, Series
+from poolservice.store.reader import Reader
+from poolservice.store.records import Series
 
 
 class HistoryPoint(BaseModel):
@@ -59,30 +60,19 @@ def read_history(
     offset: int = 0,
 ) -> History:
     """Follow the matching series up to `head`, or along the default branch. `params` are `AXIS=VALUE`."""
-    if malformed := [param for param in params if "=" not in param]:
-        raise InvalidInput("param", f"expected AXIS=VALUE, not {malformed[0]!r}")
     with store.reader() as reader:
-        catalog = Catalog(reader, project)
-        matching = [
-            series
-            for series in reader.series([found.id for found in catalog.machines_named(machine)], name, impl)
-            if not params or set(params) <= {f"{k}={param_text(v)}" for k, v in series.params.items()}
-        ]
-        lines = _Lines(reader, catalog, _line(catalog, head), commits)
+        catalog = catalog_of(reader, project)
+        machine_ids = {found.id for found in catalog.machines_named(machine)}
+        matching = reader.series(catalog.project).find(
+            machine_ids=machine_ids, name=name, impl=impl, params=params, without=catalog.archived
+        )
+        lines = _Lines(reader, catalog, catalog.line(head), commits)
         page = matching[offset : offset + limit]
         if len(page) * lines.longest > limits.POINTS_PER_HISTORY:
             raise InvalidInput(
                 "limit", f"over {limits.POINTS_PER_HISTORY:,} points; lower `limit` or `commits`"
             )
         return History(project=project, total=len(matching), series=list(map(lines.history, page)))
-
-
-def _line(catalog: Catalog, head: str | None) -> list[str]:
-    if head:
-        return list(catalog.graph.first_parents(catalog.resolve(head, "head")))
-    # A project may name no branches, or have measured only some other one.
-    tips = catalog.tips(catalog.default_branch) or catalog.tips(None) or list(catalog.by_commit)
-    return catalog.graph.history_of(tips)
 
 
 class _Lines:

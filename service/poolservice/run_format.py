@@ -22,6 +22,7 @@ from pydantic_core import from_json
 
 from poolservice import limits
 from poolservice.errors import InvalidInput
+from poolservice.kernel_facts import KernelFacts
 
 CONTROL_IMPL = "torch"
 _SHA_PATTERN = r"^[0-9a-fA-F]{4,64}$"
@@ -97,6 +98,12 @@ Name = Annotated[
 ]
 Text = Annotated[str, BeforeValidator(_shorten), AfterValidator(_check_text)]
 Sha = Annotated[str, AfterValidator(_check_sha), Field(json_schema_extra={"pattern": _SHA_PATTERN})]
+WebAddress = Annotated[
+    str,
+    StringConstraints(
+        max_length=limits.NAME_CHARS, pattern=r"^https?://[A-Za-z0-9.:-]+(/[A-Za-z0-9._~%+-]+)*$"
+    ),
+]
 Time = Annotated[datetime, AfterValidator(_in_utc)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Rate = Annotated[float, Field(ge=1, le=1e24, allow_inf_nan=False)]
@@ -235,6 +242,7 @@ class Side(_Strict):
         default=None, description="Set only when two environments are compared: this side's label."
     )
     versions: Versions = Field(default={}, description="Libraries and drivers. No part of a series.")
+    kernels: list[KernelFacts] = Field(default=[], max_length=limits.KERNELS_PER_RUN, fail_fast=True)
 
 
 class Run(Side):
@@ -245,6 +253,7 @@ class Run(Side):
     project: Name
     machine: Machine
     default_branch: Name | None = None
+    repository: WebAddress | None = Field(default=None, description="Its web page, for links to commits.")
     ancestors: list[Ancestor] = Field(default=[], max_length=limits.ANCESTORS_PER_RUN, fail_fast=True)
     group: Name | None = Field(default=None, description="Shared by the shards of one job.")
     base: Side | None = Field(

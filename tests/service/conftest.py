@@ -6,11 +6,6 @@ from poolservice.store import open_store
 
 
 @pytest.fixture
-def database_url(tmp_path):
-    return f"sqlite:///{tmp_path}/results.db"
-
-
-@pytest.fixture
 def store(database_url):
     with open_store(database_url) as opened:
         yield opened

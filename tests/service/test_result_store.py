@@ -16,7 +16,7 @@ from poolservice.errors import Conflict, InvalidInput, Unavailable
 from poolservice.measurements import format_value, measurements
 from poolservice.run_format import parse_run
 from poolservice.store import ingest, open_store, schema
-from poolservice.store.database import Database
+from poolservice.store.database import Database, newest_revision
 from poolservice.store.packing import pack_samples, unpack_samples
 
 
@@ -29,7 +29,7 @@ def test_the_migrations_match_the_schema(database_url):
     with closing(Database(database_url)) as database, database.reading() as connection:
         context = MigrationContext.configure(connection)
         assert compare_metadata(context, schema.metadata) == []
-        assert context.get_current_revision() == schema.REVISION
+        assert context.get_current_revision() == newest_revision()
 
 
 def test_a_newer_database_is_refused(store, database_url):

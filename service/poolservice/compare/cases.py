@@ -9,7 +9,7 @@ from poolservice.comparison import Case, Evidence, MemoryChange
 from poolservice.run_format import Better, Result
 
 if TYPE_CHECKING:
-    from poolservice.store.reader import Outline, Timing
+    from poolservice.store.records import Outline, Timing
 
 _MIN_MEMORY_CHANGE_BYTES = 64 * 1024  # Allocators round by less than this.
 

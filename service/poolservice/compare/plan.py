@@ -7,8 +7,8 @@ from typing import NamedTuple
 from poolservice.analysis.judgement import HISTORY_COMMITS
 from poolservice.catalog import Catalog, Pair
 from poolservice.compare.report import counted
-from poolservice.errors import NotFound
-from poolservice.store.reader import StoredMachine, StoredRun
+from poolservice.errors import InvalidInput, NotFound
+from poolservice.store.records import StoredMachine, StoredRun
 
 
 class Baseline(NamedTuple):
@@ -35,6 +35,8 @@ class Plan(NamedTuple):
     pairs: tuple[Pair, ...] = ()
     may_look_back: bool = True  # For a case that has no time at the base.
     witnesses: tuple[StoredRun, ...] = ()  # The head's side of any pair. A wrong answer there stands.
+    is_part: bool = False  # Other shards have the cases that the head lacks.
+    base_machine: StoredMachine | None = None  # Only when another machine was asked for.
 
     @property
     def head_runs(self) -> list[StoredRun]:
@@ -46,10 +48,12 @@ class Plan(NamedTuple):
         return self.history[0].runs if self.history and self.history[0].sha == self.baseline.sha else ()
 
 
-def plan_commit(catalog: Catalog, head: str, base: str | None, machine: str | None) -> list[Plan]:
+def plan_commit(
+    catalog: Catalog, head: str, base: str | None, machine: str | None, device: str | None = None
+) -> list[Plan]:
     """Plan for every machine that measured `head`."""
     measured_on = {run.machine_id for run in catalog.by_commit.get(head, [])}
-    machines = [found for found in catalog.machines_named(machine) if found.id in measured_on]
+    machines = [found for found in catalog.machines_named(machine, device) if found.id in measured_on]
     if not machines:
         where = f" on {machine!r}" if machine else ""
         raise NotFound(
@@ -58,16 +62,39 @@ def plan_commit(catalog: Catalog, head: str, base: str | None, machine: str | No
     return [_plan_machine(catalog, found, head, base) for found in machines]
 
 
-def plan_run(catalog: Catalog, run: StoredRun) -> Plan:
-    """Plan for one run by itself."""
-    machine = catalog.machines[run.machine_id]
-    if run.side == "head":
-        pair = Pair(catalog.base_sides[run.name], run)
-        return Plan(machine, baseline=Baseline(pair.base.sha), pairs=(pair,))
-    if run.sha is None or run.environment:
-        return Plan(machine, (run,))
-    baseline = _default_baseline(catalog, run.sha, [run], catalog.singles[machine.id], is_dirty=run.dirty)
-    return Plan(machine, (run,), baseline, _history(catalog, machine, baseline.sha))
+def plan_runs(catalog: Catalog, runs: Sequence[StoredRun]) -> Plan:
+    """Plan for some runs of one tree on one machine, leaving out the commit's others."""
+    first = runs[0]
+    machine = catalog.machines[first.machine_id]
+    if first.side == "head":
+        pairs = tuple(Pair(catalog.base_sides[run.name], run) for run in runs)
+        return Plan(machine, baseline=Baseline(pairs[0].base.sha), pairs=pairs)
+    if first.sha is None or first.environment:
+        return Plan(machine, tuple(runs))
+    baseline = _default_baseline(catalog, first.sha, runs, catalog.singles[machine.id], is_dirty=first.dirty)
+    return Plan(machine, tuple(runs), baseline, _history(catalog, machine, baseline.sha))
+
+
+def plan_across(
+    catalog: Catalog, head: str, base: str, machine: StoredMachine, base_machine: StoredMachine
+) -> Plan:
+    """Plan for one machine against another."""
+    if machine == base_machine:
+        raise InvalidInput("base_machine", "both sides are the same machine; leave it out to compare commits")
+    for place, sha, side in (("head", head, machine), ("base", base, base_machine)):
+        if sha not in catalog.singles[side.id]:
+            raise NotFound(place, f"{sha[:7]} has no unpaired run on {side.name} ({side.device})")
+    note = (
+        f"These are different machines: the base is {base_machine.name} ({base_machine.device}), "
+        f"and the head is {machine.name} ({machine.device})."
+    )
+    return Plan(
+        machine,
+        tuple(catalog.singles[machine.id][head]),
+        Baseline(base, note=note),
+        (Point(base, tuple(catalog.singles[base_machine.id][base])),),
+        base_machine=base_machine,
+    )
 
 
 def _plan_machine(catalog: Catalog, machine: StoredMachine, head: str, base: str | None) -> Plan:

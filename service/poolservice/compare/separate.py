@@ -1,6 +1,6 @@
 """Compare stored runs that were made separately."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,29 +8,42 @@ from numpy.typing import NDArray
 
 from poolservice.analysis import padded
 from poolservice.analysis.judgement import Floats
+from poolservice.catalog import Catalog
 from poolservice.compare.cases import CaseList, cost_sign, judged, merge_reruns
 from poolservice.compare.plan import Plan
 from poolservice.compare.report import counted
 from poolservice.measurements import format_change
-from poolservice.store.reader import Outline, Reader, StoredRun
+from poolservice.store.reader import Reader
+from poolservice.store.records import Outline, StoredRun
+from poolservice.store.series_index import SeriesIndex
 
 
-def add_separate_cases(cases: CaseList, reader: Reader, plan: Plan, *, skip: Collection[int]) -> list[str]:
+def add_separate_cases(
+    cases: CaseList, reader: Reader, catalog: Catalog, plan: Plan, *, skip: Collection[int]
+) -> list[str]:
     """Add the series of the plan's unpaired runs, except those to skip. Return notes for the report."""
-    head, base = _outlines(reader, plan.head), _outlines(reader, plan.base_runs)
+    known = reader.series(catalog.project)
+    head, base = _outlines(reader, known, plan.head), _outlines(reader, known, plan.base_runs)
     rows = [head[series_id] for series_id in sorted(head)]
-    removed = [outline for series_id, outline in base.items() if series_id not in head]
-    ids = np.array([row.series_id for row in rows], dtype=np.int64)
+    base_ids = ids = np.array([row.series_id for row in rows], dtype=np.int64)
+    if plan.base_machine:
+        base, base_ids = _as_head_series(base, rows)
+    removed = [
+        outline
+        for series_id, outline in base.items()
+        if series_id not in head and series_id not in catalog.archived
+    ]
 
-    def table(runs: Iterable[StoredRun]) -> Floats:
+    def table(runs: Iterable[StoredRun], row_ids: NDArray[np.int64]) -> Floats:
         records = reader.medians([run.id for run in runs])
-        return padded.table_of(ids, records["series"], records["median"])
+        order = np.argsort(row_ids)
+        return padded.table_of(row_ids[order], records["series"], records["median"])[np.argsort(order)]
 
-    after = table(plan.head)
-    before, history, source = _bases([table(point.runs) for point in plan.history], len(rows))
+    after = table(plan.head, ids)
+    before, history, source = _bases([table(point.runs, base_ids) for point in plan.history], len(rows))
     if not plan.may_look_back:
         before[source >= bool(plan.base_runs)] = np.nan
-    fields = _judge(rows, before, after, history)
+    fields = _judge(rows, before, after, history, trusts_control=plan.base_machine is None)
 
     looked_back = excused = 0
     values = (padded.medians(before), padded.medians(after), padded.counts(after), source)
@@ -53,7 +66,7 @@ def add_separate_cases(cases: CaseList, reader: Reader, plan: Plan, *, skip: Col
             processes=processes,
             **found,
         )
-    for outline in removed:
+    for outline in () if plan.is_part else removed:
         if outline.series_id not in skip:
             cases.add(outline, None)
 
@@ -71,8 +84,23 @@ def _or_none(value: float) -> float | None:
     return value if value > 0 else None  # NaN marks a missing value.
 
 
-def _outlines(reader: Reader, runs: Iterable[StoredRun]) -> dict[int, Outline]:
-    return merge_reruns((outline.series_id, outline) for run in runs for outline in reader.outlines(run.id))
+def _outlines(reader: Reader, known: SeriesIndex, runs: Iterable[StoredRun]) -> dict[int, Outline]:
+    return merge_reruns(
+        (outline.series_id, outline) for run in runs for outline in reader.outlines(run.id, known)
+    )
+
+
+def _as_head_series(
+    base: Mapping[int, Outline], rows: Sequence[Outline]
+) -> tuple[dict[int, Outline], NDArray[np.int64]]:
+    """Key another machine's results by the head's series ids, and return that machine's id for each row."""
+
+    def kind(row: Outline) -> tuple[object, ...]:
+        return row.case_digest, row.impl, row.unit, row.better
+
+    head_ids = {kind(row): row.series_id for row in rows}
+    keyed = {head_ids.get(kind(row), row.series_id): row for row in base.values()}
+    return keyed, np.array([keyed.get(row.series_id, row).series_id for row in rows], dtype=np.int64)
 
 
 def _bases(tables: Sequence[Floats], rows: int) -> tuple[Floats, Floats, NDArray[np.intp]]:
@@ -87,7 +115,7 @@ def _bases(tables: Sequence[Floats], rows: int) -> tuple[Floats, Floats, NDArray
 
 
 def _judge(
-    rows: Sequence[Outline], before: Floats, after: Floats, history: Floats
+    rows: Sequence[Outline], before: Floats, after: Floats, history: Floats, *, trusts_control: bool
 ) -> dict[int, dict[str, Any]]:
     """Return the judged fields of each row that has a time on both sides."""
     timed = np.flatnonzero((padded.counts(before) > 0) & (padded.counts(after) > 0)).tolist()
@@ -97,14 +125,15 @@ def _judge(
     from poolservice.analysis.unpaired import Report, judge_runs  # SciPy takes a while to load.
 
     outlines = [rows[index] for index in timed]
-    controls = {row.case_digest: index for index, row in enumerate(outlines) if row.role == "control"}
+    is_control = [trusts_control and row.role == "control" for row in outlines]
+    controls = {row.case_digest: index for index, row in enumerate(outlines) if is_control[index]}
     signs = np.array([[cost_sign(row.better)] for row in outlines])
     report = Report(
         base=signs * np.log(before[timed]),
         head=signs * np.log(after[timed]),
         history=signs * np.log(history[timed]),
         is_subject=np.array([row.role == "subject" for row in outlines]),
-        is_control=np.array([row.role == "control" for row in outlines]),
+        is_control=np.array(is_control),
         control_row=np.array([controls.get(row.case_digest, -1) for row in outlines]),
     )
     fields = {}

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from poolservice.catalog import Catalog, Pair
+from poolservice.catalog import Catalog, Pair, catalog_of
 from poolservice.compare.cases import CaseList, merge_reruns
 from poolservice.compare.pair import add_paired_cases
-from poolservice.compare.plan import Plan, plan_commit, plan_run
+from poolservice.compare.plan import Plan, plan_across, plan_commit, plan_runs
 from poolservice.compare.report import build_comparison, changed_versions
 from poolservice.compare.separate import add_separate_cases
 from poolservice.comparison import Comparison, MachineBaseline, Revision
@@ -13,6 +13,7 @@ from poolservice.errors import NotFound
 from poolservice.run_format import Result
 from poolservice.store import Store
 from poolservice.store.reader import Reader
+from poolservice.store.records import StoredMachine, StoredRun
 
 
 def compare_commits(
@@ -20,30 +21,66 @@ def compare_commits(
 ) -> Comparison:
     """Compare everything stored for two commits, each named by a SHA, its first digits or a branch."""
     with store.reader() as reader:
-        catalog = Catalog(reader, project)
+        catalog = catalog_of(reader, project)
         return carry_out(reader, catalog, *prepare_commits(catalog, head, base, machine))
 
 
 def compare_run(store: Store, project: str, run_id: str) -> Comparison:
     """Compare one stored run, dirty or not, with its other side or else with its stored baseline."""
     with store.reader() as reader:
-        catalog = Catalog(reader, project)
+        catalog = catalog_of(reader, project)
         return carry_out(reader, catalog, *prepare_run(catalog, run_id))
 
 
+def compare_group(store: Store, project: str, group: str) -> Comparison:
+    """Judge the shards of one job together, as if they were one run."""
+    with store.reader() as reader:
+        catalog = catalog_of(reader, project)
+        return carry_out(reader, catalog, *prepare_group(catalog, group))
+
+
 def prepare_commits(
-    catalog: Catalog, head: str, base: str | None = None, machine: str | None = None
+    catalog: Catalog,
+    head: str,
+    base: str | None = None,
+    machine: str | None = None,
+    device: str | None = None,
 ) -> tuple[Revision, list[Plan]]:
     sha = catalog.resolve(head, "head")
-    plans = plan_commit(catalog, sha, catalog.resolve(base, "base") if base else None, machine)
+    plans = plan_commit(catalog, sha, catalog.resolve(base, "base") if base else None, machine, device)
     return catalog.revision(sha), plans
 
 
+def prepare_machines(
+    catalog: Catalog, head: str, base: str | None, machine: StoredMachine, base_machine: StoredMachine
+) -> tuple[Revision, list[Plan]]:
+    """Compare `head` on one machine with `base`, by default the same commit, on another."""
+    sha = catalog.resolve(head, "head")
+    base_sha = catalog.resolve(base, "base") if base else sha
+    return catalog.revision(sha), [plan_across(catalog, sha, base_sha, machine, base_machine)]
+
+
 def prepare_run(catalog: Catalog, run_id: str) -> tuple[Revision, list[Plan]]:
-    run = catalog.runs.get(run_id)
-    if run is None:
-        raise NotFound("run", f"{run_id!r} is no run of this project")
-    return catalog.revision(run.sha, run), [plan_run(catalog, run)]
+    run = catalog.run(run_id)
+    plan = plan_runs(catalog, [run])._replace(is_part=run.shard_group is not None)
+    return catalog.revision(run.sha, run), [plan]
+
+
+def prepare_group(catalog: Catalog, group: str) -> tuple[Revision, list[Plan]]:
+    shards = [run for run in catalog.runs.values() if run.shard_group == group]
+    if not shards:
+        raise NotFound("group", f"{group!r} has no run in this project")
+
+    def subject_of(run: StoredRun) -> tuple[object, ...]:
+        base = catalog.base_sides.get(run.name)
+        return run.sha, run.dirty, run.environment, base and (base.sha, base.environment)
+
+    # A group's name may come back, in a later job. The latest is meant.
+    shards = [run for run in shards if subject_of(run) == subject_of(shards[-1])]
+    machine_ids = dict.fromkeys(run.machine_id for run in shards)
+    plans = [plan_runs(catalog, [run for run in shards if run.machine_id == found]) for found in machine_ids]
+    head = catalog.revision(shards[-1].sha, shards[-1])
+    return head, [plan._replace(is_part=len(plans) > 1) for plan in plans]
 
 
 def carry_out(reader: Reader, catalog: Catalog, head: Revision, plans: Sequence[Plan]) -> Comparison:
@@ -56,7 +93,7 @@ def carry_out(reader: Reader, catalog: Catalog, head: Revision, plans: Sequence[
         add_paired_cases(cases, before, after)
         found = [plan.baseline.note]
         if plan.head:
-            found += add_separate_cases(cases, reader, plan, skip=before.keys() | after.keys())
+            found += add_separate_cases(cases, reader, catalog, plan, skip=before.keys() | after.keys())
         machine = _machine_baseline(reader, catalog, plan)
         if len(plans) > 1:
             found = found if machine.base else ["No baseline."]

@@ -1,39 +1,57 @@
 """The store: runs and tokens in SQLite or Postgres. All SQL lives in this package."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 
+from poolservice.recent import Recent
 from poolservice.run_format import Run
-from poolservice.store import ingest, tokens
+from poolservice.store import ingest, tokens, upkeep
 from poolservice.store.database import Database
 from poolservice.store.reader import Reader
+
+_CACHE_ENTRIES = 32  # A project in use takes a few.
 
 
 class Store:
     """Safe to share between threads. Close it, or use it in a `with` block."""
 
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self.database = database  # For calls into this package, where all SQL lives.
+        self._memory = Recent[Any](_CACHE_ENTRIES)
 
     def add_run(self, run: Run) -> bool:
         """Store a run whole. Return False if it was there; raise `Conflict` if its id has other content."""
-        return ingest.add_run(self._database, run)
+        return ingest.add_run(self.database, run)
 
     @contextmanager
     def reader(self) -> Iterator[Reader]:
-        with self._database.reading() as connection:
-            yield Reader(connection)
+        with self.database.reading() as connection:
+            yield Reader(connection, self._memory)
+
+    def withdraw_run(self, project: str, run_id: str, *, erase: bool = False) -> None:
+        """Take a run out of every verdict and history. Unless it is erased, it can be reinstated."""
+        upkeep.set_withdrawn(self.database, project, run_id, True, erase)
+
+    def reinstate_run(self, project: str, run_id: str) -> None:
+        upkeep.set_withdrawn(self.database, project, run_id, False, False)
+
+    def set_archived(self, project: str, series_ids: Sequence[int], archived: bool) -> int:
+        """Take series out of lists and alerts, or put them back. Return how many changed."""
+        return upkeep.set_archived(self.database, project, series_ids, archived)
+
+    def set_public(self, project: str, public: bool) -> None:
+        upkeep.set_public(self.database, project, public)
 
     def create_token(self, name: str, *, project: str | None = None, read_only: bool = False) -> str:
         """Return a new token. It cannot be shown again."""
-        return tokens.create_token(self._database, name, tokens.Grant(project, read_only))
+        return tokens.create_token(self.database, name, tokens.Grant(project, read_only))
 
     def find_grant(self, token: str) -> tokens.Grant | None:
-        return tokens.find_grant(self._database, token)
+        return tokens.find_grant(self.database, token)
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
 
     def __enter__(self) -> Self:
         return self

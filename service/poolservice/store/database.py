@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from filelock import FileLock
+from pydantic_core import from_json
 
 from poolservice.errors import InvalidInput, Unavailable
-from poolservice.store import schema
 
 MIGRATIONS = Path(__file__).parent.parent / "migrations"
 _SQLITE_WAIT_S = 60
@@ -66,7 +66,7 @@ class Database:
 
     def _migrate(self) -> None:
         with self.reading() as connection:
-            if _revision(connection) == schema.REVISION:
+            if _revision(connection) == newest_revision():
                 return
 
         from alembic import command, config, util
@@ -79,6 +79,11 @@ class Database:
             except util.CommandError as error:
                 cause = f"its schema ({_revision(connection)}) is unknown to this version; upgrade poolbench"
                 raise Unavailable("database", cause) from error
+
+
+def newest_revision() -> str:
+    """Read from the files' names, which spares most openings the import of Alembic."""
+    return max(path.name[1:5] for path in (MIGRATIONS / "versions").glob("r*.py"))
 
 
 def _revision(connection: sa.Connection) -> str | None:
@@ -96,7 +101,9 @@ def _create_engine(text: str) -> sa.Engine:
         if url.get_backend_name() == "sqlite":
             return _sqlite_engine(url)
         if url.get_backend_name() in ("postgres", "postgresql"):
-            return sa.create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+            return sa.create_engine(
+                url.set(drivername="postgresql+psycopg"), pool_pre_ping=True, json_deserializer=from_json
+            )
     except ImportError as error:
         raise Unavailable("database", f"{error}; install psycopg[binary] to use Postgres") from error
     except OSError as error:
@@ -110,7 +117,9 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
     path = Path(url.database)
     path.parent.mkdir(parents=True, exist_ok=True)
     # Python's driver would begin transactions late, and not at all for DDL. `_transaction` does it.
-    engine = sa.create_engine(url, connect_args={"timeout": _SQLITE_WAIT_S, "isolation_level": None})
+    engine = sa.create_engine(
+        url, connect_args={"timeout": _SQLITE_WAIT_S, "isolation_level": None}, json_deserializer=from_json
+    )
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _record: Any) -> None:

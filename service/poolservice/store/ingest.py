@@ -1,6 +1,7 @@
 """Write one run, whole or not at all."""
 
 import json
+import secrets
 import time
 from collections.abc import Sequence
 from hashlib import blake2b
@@ -12,11 +13,15 @@ from poolservice.errors import Conflict
 from poolservice.run_format import Ancestor, Result, Run, Side, case_key
 from poolservice.store import schema
 from poolservice.store.database import Database, chunks
-from poolservice.store.packing import pack_medians, pack_samples
+from poolservice.store.packing import pack_kernels, pack_medians, pack_samples
 
 
 def digest_of(text: str) -> bytes:
     return blake2b(text.encode(), digest_size=16).digest()
+
+
+def new_stamp() -> int:
+    return secrets.randbits(63)
 
 
 class _PackedSide:
@@ -30,6 +35,7 @@ class _PackedSide:
             for result, key in zip(side.results, self.case_keys, strict=True)
         ]
         self.rows = [_result_row(result) for result in side.results]
+        self.kernels = pack_kernels(side.kernels) if side.kernels else None
 
 
 def add_run(database: Database, run: Run) -> bool:
@@ -49,11 +55,7 @@ def add_run(database: Database, run: Run) -> bool:
         if stored is not None:
             raise Conflict("id", f"run {run.id!r} is stored with other content; give this run a new id")
 
-        if run.default_branch:
-            update = sa.update(schema.projects).filter_by(id=project_id)
-            connection.execute(update.values(default_branch=run.default_branch))
-        measured = [packed.side.commit for packed in sides.values() if packed.side.commit]
-        _add_commits(connection, project_id, [*measured, *run.ancestors])
+        _describe_project(connection, project_id, run)
         machine_id = _find_or_add(
             connection,
             schema.machines,
@@ -75,7 +77,34 @@ def add_run(database: Database, run: Run) -> bool:
         for name, packed in sides.items():
             run_id = _add(connection, schema.runs, side=name, **shared, **_side_columns(packed.side))
             _add_results(connection, run_id, _series_ids(connection, machine_id, packed), packed)
+            if packed.kernels:
+                _add_kernels(connection, run_id, run.project, packed.kernels)
+        measured = [packed.side.commit for packed in sides.values() if packed.side.commit]
+        _add_commits(connection, project_id, run_id, [*measured, *run.ancestors])
     return True
+
+
+def _describe_project(connection: sa.Connection, project_id: int, run: Run) -> None:
+    """The newest commit's word stands, so a run that arrives late cannot undo a renaming."""
+    table = schema.projects
+    known = connection.execute(sa.select(table).filter_by(id=project_id)).one()._asdict()
+    told = {"default_branch": run.default_branch, "repository": run.repository}
+    when = run.commit.time.timestamp() if run.commit and run.commit.time else None
+    is_newest = when is None or known["described"] is None or when >= known["described"]
+    values: dict[str, Any] = {
+        column: value for column, value in told.items() if value and (is_newest or not known[column])
+    }
+    if values and is_newest and when is not None:
+        values["described"] = when
+    connection.execute(sa.update(table).filter_by(id=project_id), values | {"stamp": new_stamp()})
+
+
+def _add_kernels(connection: sa.Connection, run_id: int, project: str, facts: bytes) -> None:
+    # Shared only within a project, whose writers take turns.
+    digest = blake2b(digest_of(project) + facts, digest_size=16).digest()
+    if not connection.scalar(sa.select(schema.kernel_reports.c.digest).filter_by(digest=digest)):
+        connection.execute(sa.insert(schema.kernel_reports), {"digest": digest, "facts": facts})
+    connection.execute(sa.insert(schema.run_kernels), {"run_id": run_id, "digest": digest})
 
 
 def _result_row(result: Result) -> dict[str, Any]:
@@ -123,7 +152,9 @@ def _find_or_add(connection: sa.Connection, table: sa.Table, **values: Any) -> i
     return _add(connection, table, **values) if found is None else int(found)
 
 
-def _add_commits(connection: sa.Connection, project_id: int, commits: Sequence[Ancestor]) -> None:
+def _add_commits(
+    connection: sa.Connection, project_id: int, run_id: int, commits: Sequence[Ancestor]
+) -> None:
     """Add new commits, and fill in what was unknown: a shallow clone hides its last commit's parents."""
     table = schema.commits
     stored = {
@@ -143,12 +174,14 @@ def _add_commits(connection: sa.Connection, project_id: int, commits: Sequence[A
             "subject": commit.subject,
         }
         known = merged.get(commit.sha, told)
-        merged[commit.sha] = {column: known[column] or value for column, value in told.items()}
-    if new := [row for sha, row in merged.items() if sha not in stored]:
+        merged[commit.sha] = known | {column: known[column] or value for column, value in told.items()}
+    if new := [row | {"told_by": run_id} for sha, row in merged.items() if sha not in stored]:
         connection.execute(sa.insert(table), new)
     for sha, row in stored.items():
         if merged[sha] != row:
-            connection.execute(sa.update(table).filter_by(project_id=project_id, sha=sha), merged[sha])
+            connection.execute(
+                sa.update(table).filter_by(project_id=project_id, sha=sha), merged[sha] | {"told_by": run_id}
+            )
 
 
 def _series_ids(connection: sa.Connection, machine_id: int, packed: _PackedSide) -> list[int]:

@@ -2,17 +2,21 @@
 
 import math
 import struct
+import zlib
 from collections.abc import Iterable, Sequence
 from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
+from poolservice.kernel_facts import KernelFacts
 from poolservice.run_format import Result
 
 # One record for each process. A wrong result leaves one NaN, which voids its series at that commit.
 MEDIAN_RECORD = np.dtype([("series", "<i4"), ("median", "<f4")])
 Medians = NDArray[np.void]
+_KERNELS = TypeAdapter(list[KernelFacts])
 
 
 def pack_samples(samples: Sequence[Sequence[float]]) -> bytes:
@@ -40,3 +44,11 @@ def pack_medians(results_by_series: Iterable[tuple[int, Result]]) -> bytes:
 
 def unpack_medians(packed: Iterable[bytes]) -> Medians:
     return np.frombuffer(b"".join(packed), dtype=MEDIAN_RECORD)
+
+
+def pack_kernels(kernels: list[KernelFacts]) -> bytes:
+    return zlib.compress(_KERNELS.dump_json(kernels, exclude_defaults=True))
+
+
+def unpack_kernels(packed: bytes) -> list[KernelFacts]:
+    return _KERNELS.validate_json(zlib.decompress(packed))

@@ -2,87 +2,35 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from poolservice.commit_graph import Node
 from poolservice.errors import NotFound
-from poolservice.run_format import Better, Result, Role, Status
+from poolservice.kernel_facts import KernelFacts
+from poolservice.recent import Recent
+from poolservice.run_format import Result
+from poolservice.store import schema
 from poolservice.store.database import chunks
 from poolservice.store.ingest import digest_of
-from poolservice.store.packing import Medians, unpack_medians, unpack_samples
+from poolservice.store.packing import Medians, unpack_kernels, unpack_medians, unpack_samples
+from poolservice.store.records import Outline, Project, Series, StoredMachine, StoredRun, Timing
 from poolservice.store.schema import commits, machines, projects, results, run_medians, runs, series
+from poolservice.store.series_index import SeriesIndex
 
-
-class Project(NamedTuple):
-    id: int
-    name: str
-    default_branch: str | None
-
-
-class StoredMachine(NamedTuple):
-    id: int
-    name: str
-    device: str
-
-
-class StoredRun(NamedTuple):
-    """A run, or one side of a paired run."""
-
-    id: int
-    name: str
-    side: str
-    machine_id: int
-    sha: str | None
-    branch: str | None
-    merge_base: str | None
-    counts: bool
-    dirty: bool
-    environment: str | None
-    received: float
-    result_count: int
-    copy_bytes_per_s: float | None
-
-
-class Series(NamedTuple):
-    id: int
-    machine_id: int
-    name: str
-    impl: str
-    params: dict[str, Any]
-    unit: str
-    better: Better
-
-
-class Outline(NamedTuple):
-    """A result without its samples."""
-
-    series_id: int
-    case_digest: bytes
-    name: str
-    impl: str
-    params: dict[str, Any]
-    unit: str
-    better: Better
-    status: Status
-    role: Role
-    peak_memory_bytes: int | None
-    error: str | None
-    reproduce: str | None
-
-
-class Timing(NamedTuple):
-    status: Status
-    samples: list[list[float]]
-
-
-Record = TypeVar("Record", Project, StoredMachine, StoredRun, Series, Outline)
+Record = TypeVar("Record", Project, StoredMachine, StoredRun, Series)
 _RESULTS_WITH_SERIES = results.join(series)
+_ROWS_AT_ONCE = 5000
 
 
 def _columns(fields: Sequence[str], *tables: sa.Table) -> list[sa.ColumnElement[Any]]:
     return [next(table.c[field] for table in tables if field in table.c) for field in fields]
+
+
+def _select(kind: type[Record], table: sa.Table, *where: Any) -> sa.Select[Any]:
+    """Select the columns that the record's fields name, oldest row first."""
+    return sa.select(*_columns(kind._fields, table)).where(*where).order_by(table.c.id)
 
 
 def _whole_results() -> sa.Select[Any]:
@@ -102,12 +50,10 @@ def _by_series(rows: Iterable[Any]) -> dict[int, Result]:
 @dataclass(frozen=True)
 class Reader:
     connection: sa.Connection
+    memory: Recent[Any]  # Outlives the reader. What is kept there must be keyed by a project's epoch.
 
-    def _records(self, kind: type[Record], source: sa.Table | sa.Join, *where: Any) -> list[Record]:
-        """Select the columns that the record's fields name, in the order of the first."""
-        columns = _columns(kind._fields, *([source] if isinstance(source, sa.Table) else [results, series]))
-        query = sa.select(*columns).select_from(source).where(*where).order_by(columns[0])
-        return list(map(kind._make, self.connection.execute(query).all()))
+    def _records(self, kind: type[Record], table: sa.Table, *where: Any) -> list[Record]:
+        return list(map(kind._make, self.connection.execute(_select(kind, table, *where)).all()))
 
     def projects(self) -> list[Project]:
         return self._records(Project, projects)
@@ -120,32 +66,65 @@ class Reader:
     def machines(self, project: Project) -> list[StoredMachine]:
         return self._records(StoredMachine, machines, machines.c.project_id == project.id)
 
-    def runs(self, project: Project) -> list[StoredRun]:
-        """Return the project's runs in the order of their arrival."""
-        return self._records(StoredRun, runs, runs.c.project_id == project.id)
+    def runs(self, project: Project, from_id: int = 0) -> list[StoredRun]:
+        """Return the project's runs in the order of their arrival, withdrawn ones too."""
+        return self._records(StoredRun, runs, runs.c.project_id == project.id, runs.c.id >= from_id)
 
-    def commits(self, project: Project) -> dict[str, Node]:
-        query = sa.select(*_columns(("sha", *Node._fields), commits)).filter_by(project_id=project.id)
+    def commits(self, project: Project, from_run_id: int = 0) -> dict[str, Node]:
+        query = sa.select(*_columns(("sha", *Node._fields), commits)).where(
+            commits.c.project_id == project.id, commits.c.told_by >= from_run_id
+        )
         return {
             sha: Node(parents.split(), time, subject)
             for sha, parents, time, subject in self.connection.execute(query).all()
         }
 
-    def series(self, machine_ids: Sequence[int], name: str | None, impl: str | None) -> list[Series]:
-        named = [series.c[column] == value for column, value in (("name", name), ("impl", impl)) if value]
-        return self._records(Series, series, series.c.machine_id.in_(machine_ids), *named)
+    def series(self, project: Project) -> SeriesIndex:
+        key = ("series", project.id, project.epoch)
+        index: SeriesIndex = self.memory.get(key) or SeriesIndex()
+        self.memory.put(key, index)
+        with index.growing:
+            if index.stamp != project.stamp:
+                of_project = series.c.machine_id.in_(
+                    sa.select(machines.c.id).filter_by(project_id=project.id)
+                )
+                query = _select(
+                    Series, series, of_project, series.c.id > (index.all[-1].id if index.all else 0)
+                )
+                for row in self.connection.execute(query).yield_per(_ROWS_AT_ONCE):
+                    index.add(Series._make(row))
+                index.stamp = project.stamp
+        return index
 
-    def outlines(self, run_id: int) -> list[Outline]:
-        return self._records(Outline, _RESULTS_WITH_SERIES, results.c.run_id == run_id)
+    def archived(self, project: Project) -> frozenset[int]:
+        joined = schema.archived_series.join(series).join(machines)
+        query = sa.select(series.c.id).select_from(joined).where(machines.c.project_id == project.id)
+        return frozenset(self.connection.scalars(query))
+
+    def outlines(self, run_id: int, index: SeriesIndex) -> list[Outline]:
+        own = _columns(("series_id", *Outline._fields[7:]), results)
+        query = sa.select(*own).where(results.c.run_id == run_id).order_by(results.c.series_id)
+        return [Outline(row[0], *index[row[0]][2:], *row[1:]) for row in self.connection.execute(query).all()]
 
     def versions(self, run_ids: Sequence[int]) -> dict[int, dict[str, str]]:
         query = sa.select(runs.c.id, runs.c.versions)
         return {row.id: row.versions for row in self._where_in(query, runs.c.id, run_ids)}
 
+    def kernels(self, run_ids: Sequence[int]) -> list[KernelFacts]:
+        """Return what these runs said of their kernels, oldest run first."""
+        linked, reports = schema.run_kernels, schema.kernel_reports
+        query = sa.select(reports.c.facts).join_from(linked, reports).order_by(linked.c.run_id)
+        packed = dict.fromkeys(row[0] for row in self._where_in(query, linked.c.run_id, sorted(run_ids)))
+        return [facts for report in packed for facts in unpack_kernels(report)]
+
     def medians(self, run_ids: Sequence[int]) -> Medians:
         """Return every process's median in these runs, oldest run first."""
         query = sa.select(run_medians.c.medians).order_by(run_medians.c.run_id)
         return unpack_medians(row[0] for row in self._where_in(query, run_medians.c.run_id, sorted(run_ids)))
+
+    def medians_by_run(self, run_ids: Sequence[int]) -> dict[int, Medians]:
+        rows = self._where_in(sa.select(run_medians), run_medians.c.run_id, run_ids)
+        return {run_id: unpack_medians([packed]) for run_id, packed in rows}
 
     def results(self, run_id: int, case_keys: Sequence[str] | None = None) -> dict[int, Result]:
         """Return a run's results by series id: all, or every impl of some cases."""

@@ -2,8 +2,6 @@
 
 import sqlalchemy as sa
 
-REVISION = "0001"  # The newest migration. Knowing it spares most openings the import of Alembic.
-
 # Alembic's batch mode for SQLite loses constraints that have no name.
 metadata = sa.MetaData(
     naming_convention={
@@ -20,6 +18,12 @@ projects = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("name", sa.Text, nullable=False, unique=True),
     sa.Column("default_branch", sa.Text),
+    sa.Column("repository", sa.Text),
+    sa.Column("described", sa.Double),  # The time of the commit whose run gave the two above.
+    sa.Column("public", sa.Boolean, nullable=False, server_default=sa.false()),
+    # Random numbers for caches. Every write renews `stamp`; all but a new run also renew `epoch`.
+    sa.Column("stamp", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("epoch", sa.BigInteger, nullable=False, server_default="0"),
 )
 
 machines = sa.Table(
@@ -41,6 +45,8 @@ commits = sa.Table(
     sa.Column("parents", sa.Text, nullable=False),  # Separated by spaces, first parent first.
     sa.Column("time", sa.Double),  # Seconds since 1970, as all times here: SQLite has no time zones.
     sa.Column("subject", sa.Text),
+    sa.Column("told_by", sa.Integer, nullable=False, server_default="0"),  # The last run to add to this row.
+    sa.Index(None, "project_id", "told_by"),
 )
 
 series = sa.Table(
@@ -57,6 +63,13 @@ series = sa.Table(
     sa.Column("unit", sa.Text, nullable=False),
     sa.Column("better", sa.Text, nullable=False),
     sa.UniqueConstraint("machine_id", "digest"),
+    sa.Index(None, "machine_id", "id"),
+)
+
+archived_series = sa.Table(
+    "archived_series",
+    metadata,
+    sa.Column("series_id", sa.ForeignKey("series.id"), primary_key=True, autoincrement=False),
 )
 
 # A paired run takes two rows, one for each side.
@@ -81,7 +94,11 @@ runs = sa.Table(
     sa.Column("copy_bytes_per_s", sa.Double),
     sa.Column("clocks", sa.JSON, nullable=False),
     sa.Column("versions", sa.JSON, nullable=False),
+    # The row stays, so that sending the run again does not bring it back.
+    sa.Column("withdrawn", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("thinned", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.UniqueConstraint("project_id", "name", "side"),
+    sa.Index(None, "project_id", "id"),
     sqlite_autoincrement=True,  # Caches go by run id, so an id must never come back.
 )
 
@@ -110,6 +127,21 @@ run_medians = sa.Table(
     sa.Column("medians", sa.LargeBinary, nullable=False),
 )
 
+# What the compiler made of the kernels, as compressed JSON. Most runs repeat the run before.
+kernel_reports = sa.Table(
+    "kernel_reports",
+    metadata,
+    sa.Column("digest", sa.LargeBinary, primary_key=True),
+    sa.Column("facts", sa.LargeBinary, nullable=False),
+)
+
+run_kernels = sa.Table(
+    "run_kernels",
+    metadata,
+    sa.Column("run_id", sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("digest", sa.ForeignKey("kernel_reports.digest"), nullable=False),
+)
+
 tokens = sa.Table(
     "tokens",
     metadata,
@@ -119,4 +151,5 @@ tokens = sa.Table(
     sa.Column("project", sa.Text),  # By name: the project may not have a run yet.
     sa.Column("read_only", sa.Boolean, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
+    sa.Column("revoked", sa.Double),
 )

@@ -1,0 +1,7 @@
+"""What the compiler made of a CUDA kernel."""
+
+from pydantic import BaseModel
+
+
+class KernelFacts(BaseModel):
+    name: str

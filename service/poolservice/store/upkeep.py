@@ -1,0 +1,81 @@
+"""Changes that people make to what is stored: withdrawing, archiving, publishing and thinning."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from statistics import median
+
+import sqlalchemy as sa
+
+from poolservice.errors import Conflict, NotFound
+from poolservice.store import schema
+from poolservice.store.database import Database, chunks
+from poolservice.store.ingest import new_stamp
+from poolservice.store.packing import pack_samples, unpack_samples
+from poolservice.store.schema import archived_series, projects, results, runs
+
+
+@contextmanager
+def _changing(database: Database, project: str) -> Iterator[tuple[sa.Connection, int]]:
+    """Yield a transaction and the project's id. A new epoch voids what any server has cached."""
+    with database.writing(f"project {project}") as connection:
+        update = sa.update(projects).filter_by(name=project).values(stamp=new_stamp(), epoch=new_stamp())
+        project_id = connection.scalar(update.returning(projects.c.id))
+        if project_id is None:
+            raise NotFound("project", f"no run of {project!r} is stored")
+        yield connection, project_id
+
+
+def set_public(database: Database, project: str, public: bool) -> None:
+    with _changing(database, project) as (connection, project_id):
+        connection.execute(sa.update(projects).filter_by(id=project_id).values(public=public))
+
+
+def set_withdrawn(database: Database, project: str, run: str, withdrawn: bool, erase: bool) -> None:
+    with _changing(database, project) as (connection, project_id):
+        update = sa.update(runs).filter_by(project_id=project_id, name=run).values(withdrawn=withdrawn)
+        sides = connection.scalars(update.returning(runs.c.id)).all()
+        if not sides:
+            raise NotFound("run", f"{run!r} is no run of this project")
+        kept = sa.select(schema.run_medians.c.run_id).where(schema.run_medians.c.run_id.in_(sides))
+        if not withdrawn and connection.scalar(kept) is None:
+            raise Conflict("run", f"{run!r} was deleted; send its results again under a new id")
+        for table in (results, schema.run_medians, schema.run_kernels) if erase else ():
+            connection.execute(sa.delete(table).where(table.c.run_id.in_(sides)))
+
+
+def set_archived(database: Database, project: str, series_ids: Sequence[int], archived: bool) -> int:
+    with _changing(database, project) as (connection, project_id):
+        changed = 0
+        for part in chunks(series_ids):
+            own = sa.select(schema.series.c.id).join(schema.machines).filter_by(project_id=project_id)
+            own = own.where(schema.series.c.id.in_(part))
+            if archived:
+                active = own.where(~sa.exists().where(archived_series.c.series_id == schema.series.c.id))
+                change: sa.Insert | sa.Delete = sa.insert(archived_series).from_select(["series_id"], active)
+            else:
+                change = sa.delete(archived_series).where(archived_series.c.series_id.in_(own))
+            changed += len(connection.execute(change.returning(archived_series.c.series_id)).all())
+        return changed
+
+
+def thin(database: Database, project: str, received_before: float) -> int:
+    """Keep only each process's median, which is all that verdicts and histories read. Count the runs.
+
+    Paired runs stay whole: their verdicts divide sample by sample.
+    """
+    old = sa.select(runs.c.id).filter_by(side="single", thinned=False).join(projects).filter_by(name=project)
+    with database.reading() as connection:
+        run_ids = connection.scalars(old.where(runs.c.received < received_before)).all()
+    for run_id in run_ids:  # A transaction each, so that uploads go on meanwhile.
+        with database.writing(f"project {project}") as connection:
+            # Written anew, not updated: shrinking rows in place would free no page of SQLite's.
+            taken = connection.execute(sa.delete(results).filter_by(run_id=run_id).returning(results))
+            rows = [row._asdict() for row in taken]
+            for row in rows:
+                row["samples"] = pack_samples(
+                    [[median(process)] for process in unpack_samples(row["samples"])]
+                )
+            if rows:
+                connection.execute(sa.insert(results), rows)
+            connection.execute(sa.update(runs).filter_by(id=run_id).values(thinned=True))
+    return len(run_ids)

@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from real_postgres import running_postgres  # A machine that only checks the GPU may lack the driver.
+
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        yield f"sqlite:///{tmp_path}/results.db"
+    else:
+        with request.getfixturevalue("postgres").database() as url:
+            yield url
+
+
+@pytest.fixture(scope="session")
+def shared_folder():
+    """Public data that belongs to other people, and so is no part of this repository."""
+    if not os.environ.get("POOLBENCH_SHARED"):
+        pytest.skip("POOLBENCH_SHARED does not name the folder of public test data")
+    return Path(os.environ["POOLBENCH_SHARED"])
