@@ -1,0 +1,149 @@
+"""The alert documents: what the API, the pages, the command line and the webhooks show and accept."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from poolservice import limits
+from poolservice.comparison import Group, Revision
+from poolservice.run_format import Better, Name, Params, Sha, Text
+
+ChosenState = Literal["open", "acknowledged", "accepted", "dismissed"]
+State = Literal[ChosenState, "fixed"]
+Kind = Literal["step", "drift"]
+Cause = Literal["commit", "machine", "versions"]
+
+
+class CaseName(BaseModel):
+    """One series of a project."""
+
+    name: Name
+    impl: Name
+    params: Params
+    machine: Name
+    device: Name
+
+
+class AlertCase(BaseModel):
+    """One series that changed."""
+
+    series_id: int
+    name: str
+    impl: str
+    params: dict[str, Any]
+    machine: str
+    device: str
+    unit: str
+    better: Better
+    verdict: Literal["regressed", "improved"]
+    ratio: float = Field(description="After over before.")
+    base_value: float | None
+    head_value: float | None
+    base_sha: str = Field(description="The last commit at which this series had its old level.")
+    head_sha: str = Field(description="The first commit at which it had the new one.")
+    confirmed: bool = Field(description="Paired measurement showed it too.")
+    cause: Cause
+    control_ratio: float | None = Field(description="How far torch moved the same way, if it did.")
+    fixed_by: str | None = Field(description="The first commit at which the series was back.")
+
+
+class AlertEvent(BaseModel):
+    """What a person did."""
+
+    time: datetime
+    state: ChosenState | None = Field(description="null for a note alone.")
+    note: str | None
+    author: str | None
+
+
+class Alert(BaseModel):
+    """All the series that changed at one commit, of which at least one got worse."""
+
+    id: int
+    project: str
+    kind: Kind
+    state: State
+    commit: Revision = Field(description="The first commit known to be worse. A drift's last commit.")
+    base: Revision = Field(description="The last commit known to be good.")
+    commits: int | None = Field(description="In `base..commit`. Over 1, any of them may be the cause.")
+    cause: Cause = Field(
+        description="`machine`: the torch control moved too. `versions`: a driver or a library changed."
+    )
+    confirmed: bool = Field(description="Paired measurement showed it, and bisection named the commit.")
+    headline: str
+    notes: list[str] = Field(description="Sentences to show under the headline.")
+    groups: list[Group]
+    changed_versions: dict[str, tuple[str | None, str | None]]
+    summary: dict[Literal["regressed", "improved"], int]
+    fixed_by: Revision | None
+    created: datetime
+    note: str | None = Field(description="The latest note that a person wrote.")
+    events: list[AlertEvent] = Field(description="Oldest first.")
+    cases: list[AlertCase] = Field(description="Worst first.")
+
+
+class Coverage(BaseModel):
+    """The subject series on the default branch, archived ones aside."""
+
+    watched: int = 0
+    too_little_data: int = Field(default=0, description="Too short to alert, which is not a pass.")
+    noisy: int = Field(default=0, description="Among the watched. Only large changes show in them.")
+
+
+class AlertList(BaseModel):
+    project: str
+    total: int = Field(description="How many alerts match, on all pages.")
+    states: dict[State, int] = Field(description="Counts over all alerts. Zeros are left out.")
+    series: Coverage
+    alerts: list[Alert] = Field(description="The newest commit first.")
+
+
+class StateChange(BaseModel):
+    """A new state, a note, or both. `fixed` sets itself."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    state: ChosenState | None = None
+    note: Text | None = Field(default=None, max_length=limits.TEXT_CHARS)
+
+    @model_validator(mode="after")
+    def _check_not_empty(self) -> Self:
+        if not (self.state or self.note):
+            raise ValueError("give a state, a note, or both")
+        return self
+
+
+class ConfirmedCase(CaseName):
+    """A regressed case of a comparison fits: its other fields are ignored."""
+
+    ratio: float = Field(ge=1e-12, le=1e12, description="Head over base.")
+    unit: Name = "s"
+    better: Better = "lower"
+
+
+class Confirmation(BaseModel):
+    """A regression that paired measurement showed. A stored run must know its series and commits."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    base: Sha = Field(description="The last good commit: the culprit's parent, if bisection got that far.")
+    commit: Sha = Field(description="The first bad commit.")
+    cases: list[ConfirmedCase] = Field(min_length=1, max_length=limits.RESULTS_PER_RUN, fail_fast=True)
+
+
+class Recorded(BaseModel):
+    alert: Alert
+    new: bool = Field(description="False if every one of these cases had an alert for this change already.")
+
+
+class AlertedCase(CaseName):
+    """A series that has an alert for getting worse within some range of commits."""
+
+    alert_id: int
+    state: State
+    confirmed: bool
+
+
+class AlertedCases(BaseModel):
+    cases: list[AlertedCase]
