@@ -1,84 +1,29 @@
 """The run document: what the runner prints, the API accepts and the store keeps."""
 
 import json
-import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    StringConstraints,
     ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
-from pydantic_core import from_json
+from pydantic_core import core_schema, from_json
 
 from poolservice import limits
 from poolservice.errors import InvalidInput
+from poolservice.fields import Clocks, Sha, Strict, Text, Time, Versions, WebAddress, then_check
+from poolservice.fields import Name as Name
+from poolservice.fields import Params as Params
 from poolservice.kernel_facts import KernelFacts
 
 CONTROL_IMPL = "torch"
-_SHA_PATTERN = r"^[0-9a-fA-F]{4,64}$"
 _SECONDS_PER_UNIT = {"ms": 1e-3, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ns": 1e-9}
-
-
-def _check_text(text: str) -> str:
-    # Postgres cannot hold NUL, and no database can hold half a surrogate pair.
-    if "\0" in text:
-        raise ValueError("text may not hold a NUL character")
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise ValueError("text is not valid Unicode") from None
-    return text
-
-
-def _check_sha(text: str) -> str:
-    if not re.fullmatch(_SHA_PATTERN, text):
-        raise ValueError("a SHA is 4 to 64 hexadecimal digits, as `git rev-parse` prints it")
-    return text.lower()
-
-
-def _shorten(text: Any) -> Any:
-    # A long traceback must not cost a run. Its end holds the cause, so keep both ends.
-    if isinstance(text, str) and len(text) > limits.TEXT_CHARS:
-        half = limits.TEXT_CHARS // 2 - 2
-        return f"{text[:half]}\n…\n{text[-half:]}"
-    return text
-
-
-def _check_param(value: Any, *, depth: int = 0) -> Any:
-    if isinstance(value, list | tuple):
-        if depth == 2 or len(value) > limits.ITEMS_PER_PARAM:
-            raise ValueError(f"a list may be 2 deep and hold {limits.ITEMS_PER_PARAM} items at most")
-        return [_check_param(item, depth=depth + 1) for item in value]
-    if isinstance(value, str):
-        if len(value) > limits.NAME_CHARS:
-            raise ValueError(f"text may hold {limits.NAME_CHARS} characters at most")
-        return _check_text(value)
-    if value is None or (isinstance(value, int | float) and abs(value) < 1e300):
-        return value
-    raise ValueError("a parameter is text, a finite number, a boolean, null or a list of these")
-
-
-def _check_width(value: Any) -> Any:
-    # Checked first, or pydantic would describe each of a million bad keys.
-    if isinstance(value, dict) and len(value) > limits.ENTRIES_PER_MAP:
-        raise ValueError(f"an object may hold {limits.ENTRIES_PER_MAP} entries at most")
-    return value
-
-
-def _in_utc(time: datetime) -> datetime:
-    if not 1900 < time.year < 9999:
-        raise ValueError("the year must lie between 1900 and 9999")
-    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def _by_process(samples: Any) -> Any:
@@ -86,39 +31,18 @@ def _by_process(samples: Any) -> Any:
     return [samples] if is_flat else samples
 
 
-def _check_magnitude(samples: list[float]) -> list[float]:
+Sample = Annotated[
+    float,
+    Field(gt=0, allow_inf_nan=False, strict=True),
     # The store keeps 32-bit floats, and a ratio of two samples must stay finite.
-    if min(samples) < 1e-24 or max(samples) > 1e24:
-        raise ValueError("samples must lie between 1e-24 and 1e24")
-    return samples
-
-
-Name = Annotated[
-    str, StringConstraints(min_length=1, max_length=limits.NAME_CHARS), AfterValidator(_check_text)
+    then_check(core_schema.float_schema(ge=1e-24, le=1e24), "samples must lie between 1e-24 and 1e24"),
 ]
-Text = Annotated[str, BeforeValidator(_shorten), AfterValidator(_check_text)]
-Sha = Annotated[str, AfterValidator(_check_sha), Field(json_schema_extra={"pattern": _SHA_PATTERN})]
-WebAddress = Annotated[
-    str,
-    StringConstraints(
-        max_length=limits.NAME_CHARS, pattern=r"^https?://[A-Za-z0-9.:-]+(/[A-Za-z0-9._~%+-]+)*$"
-    ),
-]
-Time = Annotated[datetime, AfterValidator(_in_utc)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Rate = Annotated[float, Field(ge=1, le=1e24, allow_inf_nan=False)]
 ByteCount = Annotated[int, Field(ge=0, lt=2**63)]
 Process = Annotated[
-    list[Positive],
+    list[Sample],
     Field(min_length=1, max_length=limits.SAMPLES_PER_PROCESS, fail_fast=True),
-    AfterValidator(_check_magnitude),
 ]
-Params = Annotated[
-    dict[Name, Annotated[Any, AfterValidator(_check_param)]],
-    BeforeValidator(_check_width),
-]
-Versions = Annotated[dict[Name, Text], BeforeValidator(_check_width)]
-Clocks = Annotated[dict[Name, Annotated[float, Field(allow_inf_nan=False)]], BeforeValidator(_check_width)]
 Status = Literal["ok", "wrong", "failed"]
 Role = Literal["subject", "control", "peer"]
 Better = Literal["lower", "higher"]
@@ -128,23 +52,19 @@ def param_text(value: Any) -> str:
     """Return a parameter's value as people read it and type it."""
     if isinstance(value, str):
         return value
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if isinstance(value, (int, float)) and not isinstance(value, bool):
         return str(int(value) if value == int(value) else value)
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
 def case_key(name: str, params: Mapping[str, Any]) -> str:
     """Return what all impls of a case share. The order of parameters, and 1 or "1", make no difference."""
-    return "\0".join([name, *(f"{axis}\0{param_text(params[axis])}" for axis in sorted(params))])
+    for axis in sorted(params):
+        name += f"\0{axis}\0{param_text(params[axis])}"
+    return name
 
 
-class _Strict(BaseModel):
-    # A misspelt `dirty` that went unnoticed would become a baseline.
-    model_config = ConfigDict(extra="forbid")
-    _is_narrow = model_validator(mode="before")(_check_width)
-
-
-class Ancestor(_Strict):
+class Ancestor(Strict):
     """A node of the commit graph."""
 
     sha: Sha
@@ -169,7 +89,7 @@ class Commit(Ancestor):
     )
 
 
-class Machine(_Strict):
+class Machine(Strict):
     """Name and device identify the machine. The rest describes it on the day."""
 
     name: Name
@@ -178,12 +98,12 @@ class Machine(_Strict):
     clocks: Clocks = Field(default={}, description='Such as {"sm_mhz": 1980}.')
 
 
-class Result(_Strict):
+class Result(Strict):
     """One impl on one case."""
 
     name: Name
     impl: Name = "default"
-    params: Params = {}
+    params: Params = Field(default_factory=dict)
     unit: Name = Field(default="s", description="`ms`, `us` and `ns` are converted to `s`.")
     better: Better = "lower"
     samples: Annotated[
@@ -201,7 +121,7 @@ class Result(_Strict):
     bytes_moved: ByteCount | None = Field(default=None, description="The least one call reads and writes.")
     copy_bytes_per_s: Rate | None = Field(default=None, description="Overrides the machine's, for this case.")
     peak_memory_bytes: ByteCount | None = None
-    clocks: Clocks = {}
+    clocks: Clocks = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _normalise(self) -> Self:
@@ -232,7 +152,7 @@ Results = Annotated[
 ]
 
 
-class Side(_Strict):
+class Side(Strict):
     """One tree in one environment, and what was measured there."""
 
     commit: Commit | None = Field(description="null outside a git repository.")

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from statistics import median
 
 import pytest
 import sqlalchemy as sa
@@ -17,7 +18,7 @@ from poolservice.measurements import format_value, measurements
 from poolservice.run_format import parse_run
 from poolservice.store import ingest, open_store, schema
 from poolservice.store.database import Database, newest_revision
-from poolservice.store.packing import pack_samples, unpack_samples
+from poolservice.store.packing import SampleTable, unpack_samples
 
 
 def stored_runs(store):
@@ -68,7 +69,7 @@ def test_the_same_id_must_have_the_same_content(store):
 
 
 def test_an_interrupted_run_leaves_nothing(store, monkeypatch):
-    def interrupt(_results):
+    def interrupt(*_arguments):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(ingest, "pack_medians", interrupt)
@@ -112,9 +113,15 @@ def test_tokens_are_stored_only_as_hashes(store):
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)
-@given(st.lists(st.lists(st.floats(1e-24, 1e24), min_size=1, max_size=8), max_size=5))
-def test_packing_keeps_seven_digits(samples):
-    assert unpack_samples(pack_samples(samples)) == [pytest.approx(p, rel=1e-7, abs=0) for p in samples]
+@given(st.lists(st.lists(st.lists(st.floats(1e-24, 1e24), min_size=1, max_size=8), max_size=5), max_size=4))
+def test_packing_keeps_seven_digits(results):
+    packed = SampleTable.of(results).packed()
+    for blob, samples in zip(packed, results, strict=True):
+        assert unpack_samples(blob) == [pytest.approx(p, rel=1e-7, abs=0) for p in samples]
+    table = SampleTable.unpacked(packed)
+    assert table.packed() == packed
+    medians = [median(process) for samples in results for process in samples]
+    assert table.medians().tolist() == pytest.approx(medians, rel=1e-7, abs=0)
 
 
 def test_measurements_relate_a_time_to_the_machine_and_to_torch():

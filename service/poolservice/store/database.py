@@ -25,12 +25,42 @@ def chunks(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
     return (items[at : at + _PARAMETERS_PER_QUERY] for at in range(0, len(items), _PARAMETERS_PER_QUERY))
 
 
+def rows_where_in(
+    connection: sa.Connection, query: sa.Select[Any], column: sa.Column[Any], values: Sequence[Any]
+) -> Sequence[Any]:
+    """Return the query's rows whose `column` is among any number of values."""
+    if connection.dialect.name == "postgresql":
+        # One parameter, so that the statement is planned once.
+        array = sa.bindparam("among", list(values), sa.ARRAY(column.type))
+        return connection.execute(query.where(column == sa.any_(array))).all()
+    query = query.where(column.in_(sa.bindparam("among")))
+    return [row for part in chunks(values) for row in connection.execute(query, {"among": part}).all()]
+
+
+def insert_rows(
+    connection: sa.Connection, table: sa.Table, rows: Sequence[Sequence[Any]], columns: Sequence[str] = ()
+) -> None:
+    """Insert tuples, by default of all columns, the driver's fastest way. JSON must be text already."""
+    columns = columns or table.c.keys()
+    target = f"{table.name} ({', '.join(map(connection.dialect.identifier_preparer.quote, columns))})"
+    if connection.dialect.name == "postgresql":
+        driver: Any = connection.connection.driver_connection
+        with driver.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+    elif rows:
+        connection.exec_driver_sql(
+            f"INSERT INTO {target} VALUES ({', '.join('?' * len(columns))})", list(rows)
+        )
+
+
 class Database:
     """A migrated database that many threads and processes may use at once."""
 
     def __init__(self, url: str) -> None:
         self._engine = _create_engine(url)
         self._is_sqlite = self._engine.dialect.name == "sqlite"
+        self._driver: Any = self._engine.dialect.loaded_dbapi
         try:
             self._migrate()
         except BaseException:
@@ -56,13 +86,20 @@ class Database:
             with self._engine.begin() as connection:
                 connection.exec_driver_sql(sqlite_start if self._is_sqlite else postgres_start)
                 yield connection
-        except sa.exc.DBAPIError as error:
-            # SQLite reports a damaged or foreign file as a bare DatabaseError.
-            if isinstance(error, sa.exc.OperationalError) or type(error) is sa.exc.DatabaseError:
-                raise Unavailable("database", str(error.orig).strip()) from error
+        except (sa.exc.DBAPIError, self._driver.Error) as error:
+            cause = getattr(error, "orig", error)
+            if self._is_outage(cause):
+                raise Unavailable("database", str(cause).strip()) from error
             raise
         except sa.exc.TimeoutError as error:
             raise Unavailable("database", "every connection is busy; try again") from error
+
+    def _is_outage(self, cause: Exception) -> bool:
+        """Whether the database is at fault, and not the statement."""
+        # SQLite reports a damaged or foreign file as a bare DatabaseError. After a failover,
+        # Postgres may be read-only, which is an InternalError.
+        kinds = (self._driver.OperationalError, self._driver.InternalError)
+        return isinstance(cause, kinds) or type(cause) is self._driver.DatabaseError
 
     def _migrate(self) -> None:
         with self.reading() as connection:

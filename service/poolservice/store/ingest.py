@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from hashlib import blake2b
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,8 +13,20 @@ import sqlalchemy as sa
 from poolservice.errors import Conflict
 from poolservice.run_format import Ancestor, Result, Run, Side, case_key
 from poolservice.store import schema
-from poolservice.store.database import Database, chunks
-from poolservice.store.packing import pack_kernels, pack_medians, pack_samples
+from poolservice.store.database import Database, insert_rows, rows_where_in
+from poolservice.store.packing import SampleTable, pack_kernels, pack_medians
+
+_DETAILS = (
+    "status",
+    "role",
+    "bytes_moved",
+    "copy_bytes_per_s",
+    "peak_memory_bytes",
+    "error",
+    "reproduce",
+    "clocks",
+)
+_plain_details = attrgetter(*_DETAILS[:-1])
 
 
 def digest_of(text: str) -> bytes:
@@ -34,7 +47,9 @@ class _PackedSide:
             digest_of(f"{result.impl}\0{result.unit}\0{result.better}\0{key}")
             for result, key in zip(side.results, self.case_keys, strict=True)
         ]
-        self.rows = [_result_row(result) for result in side.results]
+        self.table = SampleTable.of([result.samples for result in side.results])
+        self.samples = self.table.packed()
+        self.details = [_details(result) for result in side.results]
         self.kernels = pack_kernels(side.kernels) if side.kernels else None
 
 
@@ -107,18 +122,9 @@ def _add_kernels(connection: sa.Connection, run_id: int, project: str, facts: by
     connection.execute(sa.insert(schema.run_kernels), {"run_id": run_id, "digest": digest})
 
 
-def _result_row(result: Result) -> dict[str, Any]:
-    return {
-        "samples": pack_samples(result.samples),
-        "status": result.status,
-        "role": result.role,
-        "bytes_moved": result.bytes_moved,
-        "copy_bytes_per_s": result.copy_bytes_per_s,
-        "peak_memory_bytes": result.peak_memory_bytes,
-        "error": result.error,
-        "reproduce": result.reproduce,
-        "clocks": dict(sorted(result.clocks.items())) if result.clocks else None,
-    }
+def _details(result: Result) -> list[Any]:
+    """The values of `_DETAILS`. Stored digests depend on this order."""
+    return [*_plain_details(result), dict(sorted(result.clocks.items())) if result.clocks else None]
 
 
 def _side_columns(side: Side) -> dict[str, Any]:
@@ -137,8 +143,9 @@ def _content_digest(run: Run, sides: Sequence[_PackedSide]) -> bytes:
     )
     content = blake2b(json.dumps(outline, sort_keys=True).encode(), digest_size=16)
     for packed in sides:
-        for digest, row in sorted(zip(packed.digests, packed.rows, strict=True), key=lambda pair: pair[0]):
-            samples, *details = row.values()
+        for digest, samples, details in sorted(
+            zip(packed.digests, packed.samples, packed.details, strict=True)
+        ):
             content.update(digest + samples + repr(details).encode())
     return content.digest()
 
@@ -157,13 +164,9 @@ def _add_commits(
 ) -> None:
     """Add new commits, and fill in what was unknown: a shallow clone hides its last commit's parents."""
     table = schema.commits
-    stored = {
-        row.sha: row._asdict()
-        for shas in chunks([commit.sha for commit in commits])
-        for row in connection.execute(
-            sa.select(table).where(table.c.project_id == project_id, table.c.sha.in_(shas))
-        )
-    }
+    query = sa.select(table).filter_by(project_id=project_id)
+    found = rows_where_in(connection, query, table.c.sha, [commit.sha for commit in commits])
+    stored = {row.sha: row._asdict() for row in found}
     merged = dict(stored)
     for commit in commits:
         told = {
@@ -186,39 +189,32 @@ def _add_commits(
 
 def _series_ids(connection: sa.Connection, machine_id: int, packed: _PackedSide) -> list[int]:
     table = schema.series
-    query = sa.select(table.c.digest, table.c.id).where(
-        table.c.machine_id == machine_id, table.c.digest.in_(sa.bindparam("digests"))
-    )
-
-    def look_up(digests: Sequence[bytes]) -> dict[bytes, int]:
-        parts = (connection.execute(query, {"digests": part}).all() for part in chunks(digests))
-        return {row[0]: row[1] for part in parts for row in part}
-
-    ids = look_up(packed.digests)
+    query = sa.select(table.c.digest, table.c.id).filter_by(machine_id=machine_id)
+    ids: dict[bytes, int] = dict(rows_where_in(connection, query, table.c.digest, packed.digests))
     new = {
-        digest: {
-            "machine_id": machine_id,
-            "digest": digest,
-            "case_digest": digest_of(key),
-            "name": result.name,
-            "impl": result.impl,
-            "params": result.params,
-            "unit": result.unit,
-            "better": result.better,
-        }
-        for digest, key, result in zip(packed.digests, packed.case_keys, packed.side.results, strict=True)
+        digest: (machine_id, digest_of(key), digest, r.name, r.impl, json.dumps(r.params), r.unit, r.better)
+        for digest, key, r in zip(packed.digests, packed.case_keys, packed.side.results, strict=True)
         if digest not in ids
     }
     if new:
-        connection.execute(sa.insert(table), list(new.values()))
-        ids |= look_up(list(new))
+        insert_rows(connection, table, list(new.values()), table.c.keys()[1:])
+        ids.update(rows_where_in(connection, query, table.c.digest, list(new)))
     return [ids[digest] for digest in packed.digests]
 
 
 def _add_results(connection: sa.Connection, run_id: int, series_ids: list[int], packed: _PackedSide) -> None:
-    for series_id, row in zip(series_ids, packed.rows, strict=True):
-        row.update(run_id=run_id, series_id=series_id)
-    if packed.rows:
-        connection.execute(sa.insert(schema.results), packed.rows)
-    medians = pack_medians(zip(series_ids, packed.side.results, strict=True))
+    rows = [
+        (run_id, series_id, samples, *details, clocks and json.dumps(clocks))
+        for series_id, samples, (*details, clocks) in zip(
+            series_ids, packed.samples, packed.details, strict=True
+        )
+    ]
+    # In the order of the key, so that pages fill up.
+    insert_rows(connection, schema.results, sorted(rows), ("run_id", "series_id", "samples", *_DETAILS))
+    wrong_ids = [
+        series_id
+        for series_id, result in zip(series_ids, packed.side.results, strict=True)
+        if result.status == "wrong" and result.role == "subject"
+    ]
+    medians = pack_medians(series_ids, packed.table, wrong_ids)
     connection.execute(sa.insert(schema.run_medians), {"run_id": run_id, "medians": medians})

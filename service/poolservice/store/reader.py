@@ -1,6 +1,6 @@
 """Every query that reads results. One reader sees one state of the database."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from poolservice.kernel_facts import KernelFacts
 from poolservice.recent import Recent
 from poolservice.run_format import Result
 from poolservice.store import schema
-from poolservice.store.database import chunks
+from poolservice.store.database import rows_where_in
 from poolservice.store.ingest import digest_of
 from poolservice.store.packing import Medians, unpack_kernels, unpack_medians, unpack_samples
 from poolservice.store.records import Outline, Project, Series, StoredMachine, StoredRun, Timing
@@ -152,6 +152,5 @@ class Reader:
             for run_id, status, samples in self._where_in(query, results.c.run_id, run_ids)
         }
 
-    def _where_in(self, query: Any, column: sa.Column[Any], values: Sequence[Any]) -> Iterator[Any]:
-        for part in chunks(values):
-            yield from self.connection.execute(query.where(column.in_(part))).all()
+    def _where_in(self, query: Any, column: sa.Column[Any], values: Sequence[Any]) -> Sequence[Any]:
+        return rows_where_in(self.connection, query, column, values)

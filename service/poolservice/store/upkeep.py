@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from statistics import median
 
 import sqlalchemy as sa
 
@@ -10,7 +9,7 @@ from poolservice.errors import Conflict, NotFound
 from poolservice.store import schema
 from poolservice.store.database import Database, chunks
 from poolservice.store.ingest import new_stamp
-from poolservice.store.packing import pack_samples, unpack_samples
+from poolservice.store.packing import SampleTable
 from poolservice.store.schema import archived_series, projects, results, runs
 
 
@@ -71,10 +70,9 @@ def thin(database: Database, project: str, received_before: float) -> int:
             # Written anew, not updated: shrinking rows in place would free no page of SQLite's.
             taken = connection.execute(sa.delete(results).filter_by(run_id=run_id).returning(results))
             rows = [row._asdict() for row in taken]
-            for row in rows:
-                row["samples"] = pack_samples(
-                    [[median(process)] for process in unpack_samples(row["samples"])]
-                )
+            thinned = SampleTable.unpacked([row["samples"] for row in rows]).thinned()
+            for row, samples in zip(rows, thinned.packed(), strict=True):
+                row["samples"] = samples
             if rows:
                 connection.execute(sa.insert(results), rows)
             connection.execute(sa.update(runs).filter_by(id=run_id).values(thinned=True))
