@@ -1,0 +1,55 @@
+"""What every kind of report says of a comparison, as plain text."""
+
+from rich import filesize
+
+from poolservice.comparison import Case, Comparison
+from poolservice.measurements import format_change, format_params
+
+
+def case_label(case: Case, comparison_axes: set[str]) -> str:
+    """Name a case. `comparison_axes` is from `telling_axes`."""
+    impl = f"{case.impl}: " * ("impl" in comparison_axes)
+    machine = f" on {case.machine} ({case.device})" * ("machine" in comparison_axes)
+    return f"{impl}{case.name} {format_params(case.params)}".rstrip() + machine
+
+
+def telling_axes(comparison: Comparison) -> set[str]:
+    """Return those of `impl` and `machine` that differ between cases."""
+    values = {
+        "impl": {case.impl for case in comparison.cases},
+        "machine": {(case.machine, case.device) for case in comparison.cases},
+    }
+    return {axis for axis, found in values.items() if len(found) > 1}
+
+
+def counts_text(comparison: Comparison) -> str:
+    return ", ".join(f"{count:,} {verdict}" for verdict, count in comparison.summary.items()) or "no cases"
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    """Return the sentences that follow the headline."""
+    groups = [group for group in comparison.groups if group.text not in comparison.headline]
+    return [*(f"{group.verdict.capitalize()}: {group.text}." for group in groups), *comparison.notes]
+
+
+def verdict_text(case: Case) -> str:
+    return f"{case.verdict} (fixed: base {case.base_status})" if case.is_fixed else case.verdict
+
+
+def interval_text(case: Case) -> str:
+    return " to ".join(map(format_change, case.interval or ()))
+
+
+def threshold_text(case: Case) -> str:
+    return "" if case.threshold is None else f"{case.threshold:.1%}"
+
+
+def memory_text(case: Case) -> str:
+    if case.memory is None or case.memory.verdict == "unchanged":
+        return ""
+    return f"{filesize.decimal(case.memory.base_bytes)} to {filesize.decimal(case.memory.head_bytes)}"
+
+
+def has_changed(case: Case) -> bool:
+    """Whether a case needs a reader's eye. Noise does not."""
+    return case.verdict not in ("unchanged", "inconclusive") or case.is_fixed or bool(memory_text(case))
