@@ -15,7 +15,7 @@ def case_label(case: Case, comparison_axes: set[str]) -> str:
 
 def telling_axes(comparison: Comparison) -> set[str]:
     """Return those of `impl` and `machine` that differ between cases."""
-    values = {
+    values: dict[str, set[object]] = {
         "impl": {case.impl for case in comparison.cases},
         "machine": {(case.machine, case.device) for case in comparison.cases},
     }
