@@ -1,7 +1,11 @@
 """What a project has measured: its runs by machine and commit, and its commit graph."""
 
+import math
+import time
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from poolservice.commit_graph import CommitGraph
@@ -27,6 +31,7 @@ class Catalog:
     ) -> None:
         """Use `catalog_of`. This adds the `new` runs to an `earlier` state of the project."""
         self.project = project
+        self.built = time.monotonic()
         self.machines = {machine.id: machine for machine in reader.machines(project)}
         self.archived: frozenset[int] = earlier.archived if earlier else reader.archived(project)
         self.last_run: StoredRun | None = new[-1] if new else earlier.last_run if earlier else None
@@ -87,7 +92,24 @@ class Catalog:
         """Return the first-parent line back from a SHA or a branch, or else the default one."""
         if head is None or (head == self.default_branch and self._tips.get(head)):
             return self.default_line
-        return list(self.graph.first_parents(self.resolve(head, "head")))
+        return list(self.lineage(self.resolve(head, "head")))
+
+    def lineage(self, start: str) -> Iterator[str]:
+        """Yield `start` and its first parents. Where they are unknown, the default branch goes on by date.
+
+        Other tools' histories name no parents.
+        """
+        oldest_time = None
+        for sha in self.graph.first_parents(start):
+            yield sha
+            oldest_time = self.graph[sha].time or oldest_time
+        if oldest_time is not None and (place := self._places.get(sha)) is not None:
+            rest = islice(self.default_line, place + 1, None)
+            yield from dropwhile(lambda older: (self.graph[older].time or math.inf) > oldest_time, rest)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {sha: place for place, sha in enumerate(self.default_line)}
 
     def tips(self, branch: str | None) -> list[str]:
         """Return the commits that were measured on a branch."""
@@ -169,6 +191,9 @@ def catalog_of(reader: Reader, project_name: str) -> Catalog:
         if since[:1] == [last]:  # Or `earlier` is in truth later than this reader's snapshot.
             catalog = Catalog(reader, project, earlier, since[1:])
             break
+        if earlier.built < reader.began:
+            reader.memory.clear()  # The database went back in time, so its ids may now mean other things.
+            kept = []
     else:
         catalog = Catalog(reader, project, None, reader.runs(project))
     reader.memory.put(key, [catalog, *kept][:_STATES_KEPT])

@@ -97,7 +97,9 @@ class CommitGraph:
         """
         line: list[str] = []
         seen: set[str] = set()
-        for sha in self.newest_first(self.line_of(tips)):
+        known = self.line_of(tips)
+        ends = known - {parent for sha in known for parent in self[sha].parents[:1]}
+        for sha in ends if len(ends) == 1 else self.newest_first(known):
             stretch = list(takewhile(lambda older: older not in seen, self.first_parents(sha)))
             if stretch and seen.isdisjoint(self[stretch[-1]].parents[:1]):
                 line += stretch

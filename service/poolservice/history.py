@@ -1,20 +1,21 @@
 """Each series' values along a branch, a point for each commit."""
 
 from collections.abc import Sequence
-from statistics import median
+from itertools import islice
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from poolservice import limits
 from poolservice.catalog import Catalog, catalog_of
-from poolservice.compare.cases import merge_reruns
+from poolservice.compare.cases import standing_status
 from poolservice.compare.report import changed_versions
 from poolservice.comparison import Revision
 from poolservice.errors import InvalidInput
-from poolservice.measurements import typical_value
 from poolservice.run_format import Better, Status
 from poolservice.store import Store
+from poolservice.store.packing import SampleTable, medians_of_stretches
 from poolservice.store.reader import Reader
 from poolservice.store.records import Series
 
@@ -54,6 +55,8 @@ def read_history(
     impl: str | None = None,
     params: Sequence[str] = (),
     machine: str | None = None,
+    device: str | None = None,
+    archived: bool = False,
     head: str | None = None,
     commits: int = 1000,
     limit: int = 100,
@@ -62,64 +65,88 @@ def read_history(
     """Follow the matching series up to `head`, or along the default branch. `params` are `AXIS=VALUE`."""
     with store.reader() as reader:
         catalog = catalog_of(reader, project)
-        machine_ids = {found.id for found in catalog.machines_named(machine)}
-        matching = reader.series(catalog.project).find(
-            machine_ids=machine_ids, name=name, impl=impl, params=params, without=catalog.archived
+        machine_ids = {found.id for found in catalog.machines_named(machine, device)}
+        found = reader.series(catalog.project).find(
+            machine_ids=machine_ids, name=name, impl=impl, params=params
         )
-        lines = _Lines(reader, catalog, catalog.line(head), commits)
+        matching = [series for series in found if (series.id in catalog.archived) == archived]
         page = matching[offset : offset + limit]
-        if len(page) * lines.longest > limits.POINTS_PER_HISTORY:
-            raise InvalidInput(
-                "limit", f"over {limits.POINTS_PER_HISTORY:,} points; lower `limit` or `commits`"
-            )
-        return History(project=project, total=len(matching), series=list(map(lines.history, page)))
+        return History(
+            project=project, total=len(matching), series=histories(reader, catalog, page, head, commits)
+        )
 
 
-class _Lines:
-    """What the series of one request share: for each machine, the measured commits and their versions."""
+def histories(
+    reader: Reader, catalog: Catalog, wanted: Sequence[Series], head: str | None = None, commits: int = 1000
+) -> list[SeriesHistory]:
+    """Follow these series through their machines' latest `commits`."""
+    line = catalog.line(head)
+    tracks = {}
+    for machine_id in {series.machine_id for series in wanted}:
+        key = ("track", catalog.project.id, catalog.project.stamp, machine_id, head, commits)
+        tracks[machine_id] = reader.memory.get(key) or _Track(reader, catalog, machine_id, line, commits)
+        reader.memory.put(key, tracks[machine_id])
+    if sum(len(tracks[series.machine_id].revisions) for series in wanted) > limits.POINTS_PER_HISTORY:
+        raise InvalidInput("limit", f"over {limits.POINTS_PER_HISTORY:,} points; lower `limit` or `commits`")
+    return [tracks[series.machine_id].history(reader, series) for series in wanted]
 
-    def __init__(self, reader: Reader, catalog: Catalog, newest_first: Sequence[str], commits: int) -> None:
-        self._reader = reader
-        self._catalog = catalog
-        self._shas = {
-            machine_id: [sha for sha in newest_first if sha in singles][:commits][::-1]
-            for machine_id, singles in catalog.singles.items()
+
+class _Track:
+    """What the series of one machine share: its measured commits, their runs and their versions."""
+
+    def __init__(
+        self, reader: Reader, catalog: Catalog, machine_id: int, newest_first: Sequence[str], commits: int
+    ) -> None:
+        singles = catalog.singles[machine_id]
+        shas = list(islice((sha for sha in newest_first if sha in singles), commits))[::-1]
+        self.revisions = list(map(catalog.revision, shas))
+        self._machine = catalog.machines[machine_id]
+        self._places = {run.id: place for place, sha in enumerate(shas) for run in singles[sha]}
+        self._paired_places = {
+            run.id: place for place, sha in enumerate(shas) for run in catalog.paired_sides(machine_id, sha)
         }
-        self.longest = max(map(len, self._shas.values()), default=0)
-        self._revisions = {sha: catalog.revision(sha) for shas in self._shas.values() for sha in shas}
-        self._versions: dict[int, dict[str, str]] = {}
+        self._versions = reader.versions(list(self._places))
 
-    def history(self, series: Series) -> SeriesHistory:
-        singles, shas = self._catalog.singles[series.machine_id], self._shas.get(series.machine_id, [])
-        found = self._reader.timings([run.id for sha in shas for run in singles[sha]], series.id)
-        self._versions |= self._reader.versions([run_id for run_id in found if run_id not in self._versions])
-        # A pair adds no time to a history, but a wrong answer in it stands.
-        paired = {run.id: sha for sha in shas for run in self._catalog.paired_sides(series.machine_id, sha)}
-        faults = {
-            paired[run_id]: timing
-            for run_id, timing in self._reader.timings(list(paired), series.id).items()
-            if timing.status == "wrong" and not timing.samples
+    def history(self, reader: Reader, series: Series) -> SeriesHistory:
+        found = reader.timings(list(self._places), series.id)
+        run_ids = [run_id for run_id in self._places if run_id in found]
+        statuses: dict[int, Status] = {}
+        last_runs = {}
+        for run_id in run_ids:
+            place, status = self._places[run_id], found[run_id][0]
+            statuses[place] = standing_status(statuses[place], status) if place in statuses else status
+            last_runs[place] = run_id
+        # A wrong subject has no samples, and voids its commit's other runs. So does one in a pair.
+        paired = reader.timings(list(self._paired_places), series.id) if self._paired_places else {}
+        voided = {
+            places[run_id]
+            for places, timings in ((self._places, found), (self._paired_places, paired))
+            for run_id, (status, samples) in timings.items()
+            if status == "wrong" and not samples
         }
-        points: list[HistoryPoint] = []
-        previous = None
-        for sha in shas:
-            run_ids = [run.id for run in singles[sha] if run.id in found]
-            if not run_ids:
-                continue
-            standing = merge_reruns((series.id, found[run_id]) for run_id in run_ids)[series.id]
-            standing = faults.get(sha, standing)
-            samples = [process for run_id in run_ids for process in found[run_id].samples if standing.samples]
-            versions = self._versions[run_ids[-1]]
-            point = HistoryPoint(
-                commit=self._revisions[sha],
-                status=standing.status,
-                value=typical_value(samples),
-                processes=list(map(median, samples)),
-                changed_versions={}
-                if previous in (None, versions)
-                else changed_versions(previous or {}, versions),
+        timed = [run_id for run_id in run_ids if self._places[run_id] not in voided]
+        table = SampleTable.unpacked([found[run_id][1] for run_id in timed])
+        counts = np.zeros(len(self.revisions), np.intp)
+        np.add.at(counts, [self._places[run_id] for run_id in timed], table.counts)
+        medians = table.medians()
+        values, processes = medians_of_stretches(medians, counts).tolist(), medians.tolist()
+        bounds = [0, *np.cumsum(counts).tolist()]
+
+        points, previous = [], None
+        for place, status in statuses.items():
+            versions, its_processes = (
+                self._versions[last_runs[place]],
+                processes[bounds[place] : bounds[place + 1]],
             )
+            changed = {} if previous is None or previous == versions else changed_versions(previous, versions)
+            point = {
+                "commit": self.revisions[place],
+                "status": "wrong" if place in voided else status,
+                "value": values[place] if its_processes else None,
+                "processes": sorted(its_processes),  # Not in the order in which reruns happened to arrive.
+                "changed_versions": changed,
+            }
             points.append(point)
             previous = versions
-        machine = self._catalog.machines[series.machine_id]
-        return SeriesHistory(**series._asdict(), machine=machine.name, device=machine.device, points=points)
+        machine = {"machine": self._machine.name, "device": self._machine.device}
+        return SeriesHistory.model_validate(series._asdict() | machine | {"points": points})

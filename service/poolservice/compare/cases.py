@@ -6,17 +6,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from poolservice.analysis.judgement import RULED_OUT, Judgement
 from poolservice.comparison import Case, Evidence, MemoryChange
-from poolservice.run_format import Better, Result
+from poolservice.run_format import Better, Result, Status
 
 if TYPE_CHECKING:
-    from poolservice.store.records import Outline, Timing
+    from poolservice.store.records import Outline
 
 _MIN_MEMORY_CHANGE_BYTES = 64 * 1024  # Allocators round by less than this.
 
 # A kernel that was wrong once is wrong. A failure may have been the machine's.
 _STATUS_WEIGHT = {"failed": 0, "ok": 1, "wrong": 2}
 
-Rerun = TypeVar("Rerun", bound="Result | Outline | Timing")
+Rerun = TypeVar("Rerun", bound="Result | Outline")
+
+
+def standing_status(first: Status, second: Status) -> Status:
+    return max(first, second, key=_STATUS_WEIGHT.__getitem__)
 
 
 def merge_reruns(found: Iterable[tuple[int, Rerun]]) -> dict[int, Rerun]:

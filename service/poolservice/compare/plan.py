@@ -139,9 +139,11 @@ def _default_baseline(
     note = None
     if on_branch:
         fork = told or graph.merge_base(head, catalog.mainline)
-        found = _nearest(enumerate(graph.first_parents(fork)), usable) if fork else None
+        found = _nearest(enumerate(catalog.lineage(fork)), usable) if fork else None
         if fork and found:
             back, sha = found
+            if by_date := _found_by_date(catalog, fork, sha):
+                return by_date._replace(merge_base=fork)
             note = f"The baseline is {fork[:7]}, the merge-base with {main}."
             if back:
                 note = (
@@ -152,13 +154,23 @@ def _default_baseline(
         note = f"No ancestor on {main} has results, so the baseline is an earlier commit of this branch."
 
     # Local changes are compared with their own commit.
-    found = _nearest(islice(enumerate(graph.first_parents(head)), 0 if is_dirty else 1, None), usable)
+    found = _nearest(islice(enumerate(catalog.lineage(head)), 0 if is_dirty else 1, None), usable)
     if found is None:
         return Baseline()
     back, sha = found
+    if by_date := _found_by_date(catalog, head, sha):
+        return by_date
     if note is None and back > (0 if is_dirty else 1):
         note = f"The baseline is {sha[:7]}, {counted(back, 'commit')} back: nothing nearer has results."
     return Baseline(sha, back, note=note)
+
+
+def _found_by_date(catalog: Catalog, start: str, sha: str) -> Baseline | None:
+    if sha in catalog.graph.first_parents(start):
+        return None
+    return Baseline(
+        sha, note=f"The ancestry has a gap, so the baseline is {sha[:7]}, the one before by date."
+    )
 
 
 def _nearest(line: Iterable[tuple[int, str]], usable: Container[str | None]) -> tuple[int, str] | None:
@@ -167,5 +179,5 @@ def _nearest(line: Iterable[tuple[int, str]], usable: Container[str | None]) -> 
 
 def _history(catalog: Catalog, machine: StoredMachine, base: str | None) -> tuple[Point, ...]:
     singles = catalog.singles[machine.id]
-    line = catalog.graph.first_parents(base) if base else ()
+    line = catalog.lineage(base) if base else ()
     return tuple(islice((Point(sha, tuple(singles[sha])) for sha in line if sha in singles), HISTORY_COMMITS))

@@ -1,5 +1,6 @@
 """The store: runs and tokens in SQLite or Postgres. All SQL lives in this package."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
@@ -10,7 +11,7 @@ from poolservice.store import ingest, tokens, upkeep
 from poolservice.store.database import Database
 from poolservice.store.reader import Reader
 
-_CACHE_ENTRIES = 32  # A project in use takes a few.
+_CACHE_ENTRIES = 64  # A project in use takes a few.
 
 
 class Store:
@@ -26,8 +27,9 @@ class Store:
 
     @contextmanager
     def reader(self) -> Iterator[Reader]:
+        began = time.monotonic()
         with self.database.reading() as connection:
-            yield Reader(connection, self._memory)
+            yield Reader(connection, self._memory, began)
 
     def withdraw_run(self, project: str, run_id: str, *, erase: bool = False) -> None:
         """Take a run out of every verdict and history. Unless it is erased, it can be reinstated."""

@@ -10,12 +10,12 @@ from poolservice.commit_graph import Node
 from poolservice.errors import NotFound
 from poolservice.kernel_facts import KernelFacts
 from poolservice.recent import Recent
-from poolservice.run_format import Result
+from poolservice.run_format import Result, Status
 from poolservice.store import schema
 from poolservice.store.database import rows_where_in
 from poolservice.store.ingest import digest_of
 from poolservice.store.packing import Medians, unpack_kernels, unpack_medians, unpack_samples
-from poolservice.store.records import Outline, Project, Series, StoredMachine, StoredRun, Timing
+from poolservice.store.records import Outline, Project, Series, StoredMachine, StoredRun
 from poolservice.store.schema import commits, machines, projects, results, run_medians, runs, series
 from poolservice.store.series_index import SeriesIndex
 
@@ -51,6 +51,7 @@ def _by_series(rows: Iterable[Any]) -> dict[int, Result]:
 class Reader:
     connection: sa.Connection
     memory: Recent[Any]  # Outlives the reader. What is kept there must be keyed by a project's epoch.
+    began: float  # On the monotonic clock, before the snapshot was taken.
 
     def _records(self, kind: type[Record], table: sa.Table, *where: Any) -> list[Record]:
         return list(map(kind._make, self.connection.execute(_select(kind, table, *where)).all()))
@@ -108,7 +109,7 @@ class Reader:
 
     def versions(self, run_ids: Sequence[int]) -> dict[int, dict[str, str]]:
         query = sa.select(runs.c.id, runs.c.versions)
-        return {row.id: row.versions for row in self._where_in(query, runs.c.id, run_ids)}
+        return dict(self._where_in(query, runs.c.id, run_ids))
 
     def kernels(self, run_ids: Sequence[int]) -> list[KernelFacts]:
         """Return what these runs said of their kernels, oldest run first."""
@@ -142,15 +143,13 @@ class Reader:
         query = query.order_by(results.c.run_id, results.c.series_id)
         return _by_series(self._where_in(query, results.c.run_id, sorted(run_ids)))
 
-    def timings(self, run_ids: Sequence[int], series_id: int) -> dict[int, Timing]:
-        """Return one series' results by run id."""
+    def timings(self, run_ids: Sequence[int], series_id: int) -> dict[int, tuple[Status, bytes]]:
+        """Return one series' statuses and packed samples by run id."""
         query = sa.select(results.c.run_id, results.c.status, results.c.samples).filter_by(
             series_id=series_id
         )
-        return {
-            run_id: Timing(status, unpack_samples(samples))
-            for run_id, status, samples in self._where_in(query, results.c.run_id, run_ids)
-        }
+        found = self._where_in(query, results.c.run_id, run_ids)
+        return {run_id: (status, samples) for run_id, status, samples in found}
 
     def _where_in(self, query: Any, column: sa.Column[Any], values: Sequence[Any]) -> Sequence[Any]:
         return rows_where_in(self.connection, query, column, values)

@@ -69,8 +69,3 @@ class Outline(NamedTuple):
     peak_memory_bytes: int | None
     error: str | None
     reproduce: str | None
-
-
-class Timing(NamedTuple):
-    status: Status
-    samples: list[list[float]]
