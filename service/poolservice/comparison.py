@@ -5,12 +5,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from poolservice.kernel_facts import KernelFacts
 from poolservice.run_format import Better, Status
 
 # In the order in which a report lists them.
 Verdict = Literal["wrong", "failed", "regressed", "improved", "inconclusive", "added", "removed", "unchanged"]
 Evidence = Literal["paired", "history", "samples"]
 Outcome = Literal["broken", "regressed", "no_baseline", "undecided", "clean"]
+KernelStatus = Literal["changed", "added", "removed", "renamed", "same"]
+KernelFault = Literal["a new spill", "narrower loads"]
 
 
 class Revision(BaseModel):
@@ -54,6 +57,19 @@ class MemoryChange(BaseModel):
     verdict: Literal["regressed", "improved", "unchanged"]
 
 
+class KernelChange(BaseModel):
+    """A CUDA kernel on both sides. It explains a verdict, and decides none."""
+
+    name: str
+    impl: str
+    architecture: str
+    status: KernelStatus
+    faults: list[KernelFault] = Field(default=[], description="What makes `poolbench inspect` exit with 1.")
+    text: str = Field(description='Such as "registers 40 to 72, occupancy 75% to 44%".')
+    base: KernelFacts | None
+    head: KernelFacts | None
+
+
 class Case(BaseModel):
     """One series on both sides."""
 
@@ -77,6 +93,10 @@ class Case(BaseModel):
     note: str | None = None
     error: str | None = None
     reproduce: str | None = None
+    kernel_changes: list[str] = Field(
+        default=[],
+        description='Such as "scale<4>: registers 40 to 72" or "same machine code". Empty if unknown.',
+    )
 
     @property
     def is_fixed(self) -> bool:
@@ -109,3 +129,6 @@ class Comparison(BaseModel):
     machines: list[MachineBaseline] = []
     cases: list[Case]
     peers: list[Case] = Field(default=[], description="The control and other peers. They decide nothing.")
+    kernel_changes: list[KernelChange] = Field(
+        default=[], description="Kernels that differ, the worst first."
+    )

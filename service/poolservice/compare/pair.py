@@ -6,6 +6,7 @@ from typing import TypeVar
 from poolservice.analysis.judgement import Judgement
 from poolservice.analysis.paired import judge_pairs, pair_log_ratios
 from poolservice.compare.cases import CaseList, cost_sign, judged
+from poolservice.compare.kernels import attach_kernel_changes
 from poolservice.compare.report import build_comparison, changed_versions
 from poolservice.comparison import Comparison, MachineBaseline, Revision
 from poolservice.errors import InvalidInput
@@ -27,7 +28,9 @@ def compare_pair(run: Run) -> Comparison:
         base=_revision(run.base),
         changed_versions=changed_versions(run.base.versions, run.versions),
     )
-    return build_comparison(run.project, _revision(run), [machine], [cases], notes=[])
+    comparison = build_comparison(run.project, _revision(run), [machine], [cases], notes=[])
+    attach_kernel_changes(comparison, run.base.kernels, run.kernels)
+    return comparison
 
 
 def add_paired_cases(cases: CaseList, base: Mapping[Key, Result], head: Mapping[Key, Result]) -> None:
