@@ -44,6 +44,10 @@ class TooLarge(ServiceError):
     status = 413
 
 
+class UnknownEncoding(ServiceError):
+    status = 415
+
+
 class InvalidInput(ServiceError):
     status = 422
 
@@ -58,3 +62,7 @@ class InvalidInput(ServiceError):
 
 class Unavailable(ServiceError):
     status = 503
+
+
+class Unreachable(Unavailable):
+    """A client got no answer, or the server was in trouble. The same request may succeed later."""

@@ -25,6 +25,10 @@ def as_service_error(error: Exception) -> ServiceError:
         # The first step only says "query".
         return InvalidInput.from_pydantic({**found, "loc": found["loc"][1:]} for found in error.errors())
     if isinstance(error, HTTPException):
+        if isinstance(error.__cause__, ServiceError):  # FastAPI wraps what is raised while it reads a body.
+            return error.__cause__
+        if error.status_code == 400:
+            return InvalidInput("body", error.detail)
         converted = ServiceError("URL", error.detail)
         converted.status = error.status_code
         return converted

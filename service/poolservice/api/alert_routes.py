@@ -1,0 +1,5 @@
+"""The endpoints for alerts."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["alerts"])

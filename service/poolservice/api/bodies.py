@@ -1,0 +1,89 @@
+"""Large request bodies: bounded, unzipped, and held in memory only a few at a time."""
+
+import gzip
+import zlib
+from collections.abc import Callable
+from tempfile import SpooledTemporaryFile
+from typing import IO, TypeVar
+
+from anyio import CapacityLimiter, Lock, to_thread
+from fastapi import Request
+from starlette.requests import ClientDisconnect
+
+from poolservice import limits
+from poolservice.errors import InvalidInput, TooLarge, Unavailable, UnknownEncoding
+
+Outcome = TypeVar("Outcome")
+READS_OWN_BODY = "poolbench.reads_own_body"
+_WAITING_BYTES = 2**20  # A larger upload waits for its turn on disk.
+_SMALL_BYTES = 2 * 2**20
+_UPLOAD_THREADS = 2  # One parses while the other waits for the database.
+
+
+class Turns:
+    """A parsed body takes ten times its size or more, so large ones go one at a time."""
+
+    def __init__(self) -> None:
+        self.threads = CapacityLimiter(_UPLOAD_THREADS)
+        self.large = Lock()
+
+
+async def with_body(request: Request, work: Callable[[bytes], Outcome]) -> Outcome:
+    """Call `work` with the unzipped body, in a thread. Check the token first, and return little."""
+    turns: Turns = request.app.state.turns
+    is_zipped = _is_zipped(request)
+    # A slow sender holds no turn: the whole body is received first.
+    with SpooledTemporaryFile(_WAITING_BYTES) as spool:
+        await _receive(request, spool)
+
+        def work_if_within(most_bytes: int) -> list[Outcome]:
+            body = _read(spool, is_zipped, most_bytes + 1)
+            return [work(body)] if len(body) <= most_bytes else []
+
+        small_bytes = min(_SMALL_BYTES, limits.BODY_BYTES)
+        done = await to_thread.run_sync(work_if_within, small_bytes, limiter=turns.threads)
+        if not done:
+            async with turns.large:
+                done = await to_thread.run_sync(work_if_within, limits.BODY_BYTES, limiter=turns.threads)
+    if not done:
+        raise _too_large()
+    return done[0]
+
+
+def _too_large() -> TooLarge:
+    return TooLarge("body", f"it may take {limits.BODY_BYTES // 2**20} MiB unzipped; split it into shards")
+
+
+def _is_zipped(request: Request) -> bool:
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "gzip", "x-gzip"):
+        raise UnknownEncoding("Content-Encoding", "send gzip, or leave this header out")
+    return encoding != "identity"
+
+
+async def _receive(request: Request, spool: IO[bytes]) -> None:
+    if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
+        raise _too_large()
+    request.scope[READS_OWN_BODY] = True
+    try:
+        async for chunk in request.stream():
+            spool.write(chunk)
+            if spool.tell() > limits.BODY_BYTES:
+                raise _too_large()
+        spool.flush()
+    except ClientDisconnect:
+        raise InvalidInput("body", "the upload was cut off") from None
+    except OSError as error:
+        raise Unavailable("server", f"cannot hold the upload: {error.strerror}") from error
+
+
+def _read(spool: IO[bytes], is_zipped: bool, most_bytes: int) -> bytes:
+    spool.seek(0)
+    if not is_zipped:
+        return spool.read(most_bytes)
+    try:
+        return gzip.GzipFile(fileobj=spool, mode="rb").read(most_bytes)
+    except (gzip.BadGzipFile, zlib.error, EOFError):
+        raise InvalidInput(
+            "body", "Content-Encoding says gzip, but this is not a whole gzip stream"
+        ) from None

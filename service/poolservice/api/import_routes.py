@@ -1,0 +1,5 @@
+"""The endpoints for imports."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["imports"])
