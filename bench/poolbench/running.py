@@ -10,10 +10,10 @@ from poolbench.errors import ToolError, UnusableCode
 from poolbench.lab import Lab
 from poolbench.progress import say, tracked
 from poolbench.trees import Tree, build, source_of, working_tree
-from poolbench.worker.protocol import COMPILED_TORCH
+from poolbench.worker.protocol import COMPILED_TORCH, CUDNN, ONNX_RUNTIME
 from poolservice.run_format import CONTROL_IMPL, Result, Run, Side
 
-BUILT_IN_PEERS = {"compile": COMPILED_TORCH}
+BUILT_IN_PEERS = {"compile": COMPILED_TORCH, "onnxruntime": ONNX_RUNTIME, "cudnn": CUDNN}
 _CPU_PROCESSES = 6
 _GPU_PROCESSES = 4  # Each must start CUDA, and GPU times vary little from process to process.
 
@@ -41,6 +41,10 @@ def measure_working_tree(lab: Lab, extra_peers: Sequence[str] = (), processes: i
     results = [result for case in cases for result in _results(contenders, case, bandwidths[case])]
     versions = machine.versions(lab.survey())
     return lab.document(Side(commit=tree.commit, dirty=tree.dirty, results=results, versions=versions))
+
+
+def peers_for_device(lab: Lab) -> list[str]:
+    return ["compile", "cudnn" if lab.on_gpu else "onnxruntime"]
 
 
 def _contenders(lab: Lab, tree: Tree, extra_peers: Sequence[str]) -> list[Contender]:

@@ -15,9 +15,10 @@ from typing import Any
 
 import torch
 
-from .protocol import COMPILED_TORCH, CaseSpec, Refused, Source
+from .protocol import COMPILED_TORCH, CUDNN, ONNX_RUNTIME, CaseSpec, Refused, Source
 
 Function = Callable[..., Any]
+_ADAPTED = (ONNX_RUNTIME, CUDNN)  # Each has a module here, with a class `Peer`.
 _HELPER_PREFIX = "poolbench_helper_"
 # Taken before the code under test could put its own kernel in the place of its reference.
 _TORCH_OPS: dict[str, Function] = {
@@ -57,7 +58,9 @@ class Implementation:
         if root := source["root"]:
             sys.path.insert(0, root)
             sys.meta_path.insert(0, _RootFirstFinder(root, source["module"].partition(".")[0]))
-        if source["module"] not in ("torch", COMPILED_TORCH):
+        if source["module"] in _ADAPTED:
+            self._module = importlib.import_module(f".{source['module']}_peer", __package__)
+        elif source["module"] not in ("torch", COMPILED_TORCH):
             self._module = self._import(source["module"])
 
     def function(self, case: CaseSpec) -> Function:
@@ -69,6 +72,9 @@ class Implementation:
             return torch.compile(lambda *inputs, **args: reference(*inputs, **args), dynamic=False)
         if self._module is None:
             return _TORCH_OPS.get(case["op"]) or self.reference(case)
+        if self._source["module"] in _ADAPTED:
+            peer: Function = self._module.Peer(case, self.reference(case))
+            return peer
         function: Function | None = getattr(self._module, case["op"], None)
         if not callable(function):
             raise Refused("no_function", f"{self._source['module']} has no function {case['op']}")

@@ -4,7 +4,8 @@ import json
 import socket
 from typing import Any, Literal, TypedDict
 
-COMPILED_TORCH = "torch.compile"
+# Modules that the worker itself stands in for.
+COMPILED_TORCH, ONNX_RUNTIME, CUDNN = "torch.compile", "onnxruntime", "cudnn"
 
 # `once` is for peers: one look at plain values, after timing.
 Checks = Literal["all", "once", "none"]
