@@ -1,0 +1,83 @@
+"""The shards of one job as a whole. Needs no store."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from poolservice.compare.cases import CaseList
+from poolservice.compare.pair import compare_pair
+from poolservice.compare.report import build_comparison
+from poolservice.comparison import Comparison
+from poolservice.errors import InvalidInput
+from poolservice.run_format import Result, Run, Side, case_key
+
+_MOST_NAMED = 8
+
+
+def compare_shards(runs: Sequence[Run]) -> Comparison:
+    """Judge paired runs of the same two trees together, so that false flags are controlled over them all."""
+    if len({(run.project, _tree(run), run.base and _tree(run.base)) for run in runs}) > 1:
+        raise InvalidInput("runs", "they measured different projects or commits, so they are not one job")
+    found = [compare_pair(run) for run in join_runs(runs)]
+    whole = found[0]
+    if len(found) > 1:
+        machines = [part.machines[0] for part in found]
+        cases = [
+            CaseList(m.name, m.device, part.cases, part.peers)
+            for m, part in zip(machines, found, strict=True)
+        ]
+        whole = build_comparison(whole.project, whole.head, machines, cases, notes=[])
+    return with_missing_shards(whole, [getattr(run, "shard", None) for run in runs])
+
+
+def with_missing_shards(comparison: Comparison, shards: Iterable[str | None]) -> Comparison:
+    """A job that lacks a shard cannot pass. `shards` are the runs' own, such as "2/4", oldest first."""
+    numbered = [tuple(map(int, shard.split("/"))) for shard in shards if shard]
+    count = numbered[-1][1] if numbered else 0
+    present = {index for index, of in numbered if of == count}
+    missing = [str(index) for index in range(1, count + 1) if index not in present]
+    if not missing:
+        return comparison
+    names = ", ".join(missing[:_MOST_NAMED]) + (" and more" if missing[_MOST_NAMED:] else "")
+    lack = f"shards {names} of {count} are" if missing[1:] else f"shard {names} of {count} is"
+    return comparison.model_copy(
+        update={
+            "headline": f"Incomplete: {lack} missing. {comparison.headline}",
+            "outcome": comparison.outcome if comparison.outcome in ("broken", "regressed") else "undecided",
+        }
+    )
+
+
+def join_runs(runs: Iterable[Run]) -> list[Run]:
+    """Return one run for each machine and set of versions. All must have measured the same trees."""
+    alike = defaultdict(list)
+    for run in runs:
+        alike[run.machine.name, run.machine.device, *sorted(run.versions.items())].append(run)
+    return [_joined(parts) for parts in alike.values()]
+
+
+def _joined(parts: Sequence[Run]) -> Run:
+    # Both sides of a case must come from one part, or process i would meet a stranger.
+    pairs: dict[tuple[str, str], tuple[Result | None, Result | None]] = {}
+    for part in parts:
+        before, after = _by_series(part.base), _by_series(part)
+        for series in after | before:
+            _, earlier = pairs.get(series, (None, None))
+            if not (earlier and earlier.status == "wrong"):  # A kernel that was wrong once is wrong.
+                pairs[series] = before.get(series), after.get(series)
+
+    def side(index: int, sides: Sequence[Side]) -> dict[str, object]:
+        kernels = {facts.model_dump_json(): facts for found in sides for facts in found.kernels}
+        results = [pair[index] for pair in pairs.values() if pair[index]]
+        return {"results": results, "kernels": list(kernels.values())}
+
+    bases = [part.base for part in parts if part.base]
+    base = bases[0].model_copy(update=side(0, bases)) if bases else None
+    return parts[0].model_copy(update={**side(1, parts), "base": base})
+
+
+def _by_series(side: Side | None) -> dict[tuple[str, str], Result]:
+    return {(r.impl, case_key(r.name, r.params)): r for r in (side.results if side else ())}
+
+
+def _tree(side: Side) -> tuple[object, ...]:
+    return side.commit and side.commit.sha, side.dirty, side.environment
