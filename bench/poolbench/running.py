@@ -1,4 +1,4 @@
-"""`poolbench run`: the working tree beside torch and its peers, over several fresh processes."""
+"""`poolbench run`: one tree beside torch and its peers, over several fresh processes."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from poolbench.contender import Contender
 from poolbench.errors import ToolError, UnusableCode
 from poolbench.lab import Lab
 from poolbench.progress import say, tracked
-from poolbench.trees import Tree, build, source_of, working_tree
+from poolbench.trees import Tree, build, source_of
 from poolbench.worker.protocol import COMPILED_TORCH, CUDNN, ONNX_RUNTIME
 from poolservice.run_format import CONTROL_IMPL, Result, Run, Side
 
@@ -18,8 +18,7 @@ _CPU_PROCESSES = 6
 _GPU_PROCESSES = 4  # Each must start CUDA, and GPU times vary little from process to process.
 
 
-def measure_working_tree(lab: Lab, extra_peers: Sequence[str] = (), processes: int | None = None) -> Run:
-    tree = working_tree(lab.workspace)
+def measure_tree(lab: Lab, tree: Tree, extra_peers: Sequence[str] = (), processes: int | None = None) -> Run:
     contenders = _contenders(lab, tree, extra_peers)
     cases = contenders[0].without_default_args(lab.cases)
     processes = processes or (_GPU_PROCESSES if lab.on_gpu else _CPU_PROCESSES)
@@ -54,7 +53,8 @@ def _contenders(lab: Lab, tree: Tree, extra_peers: Sequence[str]) -> list[Conten
             raise ToolError(f"--peer: there is no built-in peer {name}. {suggestion(name, BUILT_IN_PEERS)}")
         peers.setdefault(name, Impl(module=BUILT_IN_PEERS[name]))
 
-    build(lab, lab.impls.values(), tree)
+    if not tree.checkout:  # A checkout was built when it was made.
+        build(lab, lab.impls.values(), tree)
     contenders = [
         Contender(lab, name, "subject", source_of(lab, impl, tree)) for name, impl in lab.impls.items()
     ]

@@ -44,14 +44,15 @@ def run(
     """Measure the working tree beside torch and its stored baseline."""
     from poolbench.destinations import deliver, open_destination
     from poolbench.lab import open_lab
-    from poolbench.running import measure_working_tree
+    from poolbench.running import measure_tree
     from poolbench.tables import Terminal
+    from poolbench.trees import working_tree
     from poolbench.workspace import Workspace
 
     workspace = Workspace(Path.cwd())
     settings = Settings(suite, filters or (), device, machine, module, timeout)
     with open_lab(workspace, settings) as lab, open_destination(workspace, db, server) as destination:
-        measured = measure_working_tree(lab, peer or (), processes)
+        measured = measure_tree(lab, working_tree(workspace), peer or (), processes)
         if as_json:
             print(measured.to_json(), flush=True)
         deliver(workspace, destination, measured)

@@ -37,8 +37,9 @@ def speed(
     """Show each case beside its fastest peer and the floor that memory sets, worst first."""
     from poolbench import random_suite
     from poolbench.lab import Lab, open_lab
-    from poolbench.running import measure_working_tree, peers_for_device
+    from poolbench.running import measure_tree, peers_for_device
     from poolbench.speed_table import SpeedTerminal
+    from poolbench.trees import working_tree
     from poolbench.workspace import Workspace
     from poolservice.speed import speed_report
 
@@ -50,7 +51,7 @@ def speed(
         with closing(Lab(workspace, settings, sys.executable)) as lab:
             workspace.file = random_suite.with_random_suite(workspace.file, random, seed, lab.on_gpu)
     with open_lab(workspace, settings) as lab:
-        measured = measure_working_tree(lab, peer or peers_for_device(lab), processes)
+        measured = measure_tree(lab, working_tree(workspace), peer or peers_for_device(lab), processes)
     report = speed_report(measured)
     if as_json:
         print(report.model_dump_json(), flush=True)
