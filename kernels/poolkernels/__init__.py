@@ -2,6 +2,7 @@
 
 from poolkernels import nn
 from poolkernels.build import BuildError
+from poolkernels.cuda_planning import cuda_kernels
 from poolkernels.functional import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -33,6 +34,7 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "convert",
+    "cuda_kernels",
     "load",
     "max_pool1d",
     "max_pool2d",

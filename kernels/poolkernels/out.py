@@ -17,9 +17,7 @@ def extremum_into(out: Tensor, input: Tensor, other: Tensor, is_minimum: bool) -
         raise RuntimeError(
             f"out is an input of shape {list(out.shape)}, which is not the shape of the result"
         )
-    # torch's fallback for lazily negated or conjugated tensors crashes on an op that does not return its out.
-    is_plain = not (torch.compiler.is_compiling() or out.is_neg() or out.is_conj())
-    if fits and is_plain and out.dtype == torch.result_type(input, other):
+    if fits and not torch.compiler.is_compiling() and out.dtype == torch.result_type(input, other):
         native.extremum_out(input, other, is_minimum, out)
         return out
     return copy_into(out, calls.extremum(input, other, is_minimum), may_cast=True)

@@ -76,6 +76,17 @@ def cuda_launcher() -> Target:
     )
 
 
+def cuda_planner() -> Target:
+    compiler = host_compiler()
+    return Target(
+        label="the CUDA launch planner",
+        units={"planner.cpp": including("cuda/planner.cpp", *CUDA_LAUNCH_SOURCES)},
+        compile=(*compiler.command, *_SHARED_OBJECT, "-O1", "-shared"),
+        link=None,
+        identity=compiler.identity,
+    )
+
+
 def cuda_kernel(source: str, kernel: str, architecture: str) -> Target:
     nvcc = cuda_compiler()
     return Target(
@@ -99,6 +110,8 @@ def requested(target: str, variant: str) -> Target:
             return cpu_library(family, variant)
         case ["cuda", _]:
             return cuda_launcher()
+        case ["plan", _]:
+            return cuda_planner()
         case ["kernel", source, architecture]:
             return cuda_kernel(source, variant, architecture)
     raise ValueError(f"unknown build target {target!r}")

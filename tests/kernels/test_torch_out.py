@@ -115,3 +115,12 @@ def test_out_may_not_overlap_an_input_in_part(device):
 def test_meta_out(op):
     inputs = usual_inputs(op, "meta")
     assert ours(op)(*inputs, out=torch.empty(0, device="meta")).shape == ours(op)(*inputs).shape
+
+
+def test_the_raw_out_op_takes_negated_views_and_refuses_conjugated_ones():
+    poolkernels.load()
+    a, b, out = (torch._neg_view(make((4, 5), seed=seed)) for seed in range(3))
+    torch.ops.poolkernels.extremum_out(a, b, False, out)
+    assert_same(out.resolve_neg(), torch.maximum(a, b))
+    with pytest.raises(RuntimeError, match="out must have the shape and dtype"):
+        torch.ops.poolkernels.extremum_out(a, b, False, torch.zeros(4, 5, dtype=torch.complex64).conj())

@@ -5,6 +5,8 @@
 
 namespace pool {
 
+enum class Reduction { Max, Average };
+
 // The taps of one window that fall inside the input: first, first + dilation, and so on.
 template <class I>
 struct Taps {

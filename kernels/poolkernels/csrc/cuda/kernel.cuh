@@ -163,8 +163,6 @@ POOL_DEVICE V shuffle(const V& value, int from) {
   return bit_cast<V>(words);
 }
 
-enum class Reduction { Max, Average };
-
 template <Positions Kind>
 using PositionType = If<Kind == Positions::Indices, int64_t, uint8_t>;
 

@@ -23,6 +23,7 @@ namespace {
 enum class Outcome : int { Built, Failed, Interrupted };
 using Builder = Outcome (*)(const char* target, const char* variant, char* answer, size_t capacity);
 Builder builder = nullptr;
+thread_local bool planning = false;
 
 void* symbol(const char* library, const char* name, int flags) {
   void* handle = dlopen(library, RTLD_NOW | flags);
@@ -76,17 +77,19 @@ class TorchHost final : public Host {
 template <class Call>
 void run_family(c10::Device device, const char* family, const char* entry, const Call& call) {
   // A table for each thread needs no lock, and a lock held while the builder waits for Python's could deadlock.
-  thread_local std::map<std::tuple<bool, const char*, const char*>, void*> entries;
+  thread_local std::map<std::tuple<c10::DeviceType, const char*, const char*>, void*> entries;
   TorchHost host(device);
-  void*& found = entries[{device.is_cuda(), family, call.type.name}];
+  void*& found = entries[{device.type(), family, call.type.name}];
   if (!found) {
-    const std::string target = std::string(device.is_cuda() ? "cuda " : "cpu ") + family;
+    const std::string target = std::string(device.is_cuda() ? "cuda " : device.is_meta() ? "plan " : "cpu ") + family;
     found = symbol(host.build(target.c_str(), call.type.name), entry, RTLD_LOCAL);
   }
   reinterpret_cast<void (*)(const Call&, Host&)>(found)(call, host);
 }
 
 }  // namespace
+
+bool is_planning() { return planning; }
 
 std::optional<ElementType> element_type(c10::ScalarType dtype) {
   switch (dtype) {
@@ -122,3 +125,4 @@ void run_on(c10::Device device, const ExtremumCall& call) { run_family(device, "
 }  // namespace pool
 
 POOL_EXPORT void set_builder(pool::Builder builder) { pool::builder = builder; }
+POOL_EXPORT void set_planning(bool planning) { pool::planning = planning; }

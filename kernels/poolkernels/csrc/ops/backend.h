@@ -16,4 +16,7 @@ std::optional<ElementType> element_type(c10::ScalarType dtype);
 void run_on(c10::Device device, const PoolCall& call);
 void run_on(c10::Device device, const ExtremumCall& call);
 
+// While it is set, this thread's meta tensors go to the CUDA launch code, which only notes its kernels.
+bool is_planning();
+
 }  // namespace pool

@@ -58,7 +58,7 @@ class Broadcast {
   // Either result may be undefined. Two results have the same strides.
   void run(const Tensor& first, const Tensor& second) {
     const Tensor& result = first.defined() ? first : second;
-    if (result.is_meta() || result.numel() == 0) return;
+    if ((result.is_meta() && !is_planning()) || result.numel() == 0) return;
     ExtremumCall call{.type = *element_type(dtype_), .minimum = minimum_, .backward = operands_.size() == 3};
     for (size_t i = 0; i < operands_.size(); ++i) {
       operands_[i] = converted(operands_[i]);

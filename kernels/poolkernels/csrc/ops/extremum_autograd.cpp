@@ -69,6 +69,13 @@ void versioned_extremum_out(const Tensor& a, const Tensor& b, bool minimum, cons
   torch::autograd::impl::bump_version(out);
 }
 
+// torch's own fallback for lazily negated or conjugated tensors crashes on an op that does not return its out.
+void resolved_extremum_out(const Tensor& a, const Tensor& b, bool minimum, const Tensor& out) {
+  const Tensor plain = out.resolve_neg();
+  POOL_OP(extremum_out)(a.resolve_neg(), b.resolve_neg(), minimum, plain);
+  if (out.is_neg()) out.copy_(plain);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(poolkernels, Autograd, library) {
@@ -78,5 +85,10 @@ TORCH_LIBRARY_IMPL(poolkernels, Autograd, library) {
 }
 
 TORCH_LIBRARY_IMPL(poolkernels, ADInplaceOrView, library) { library.impl("extremum_out", &versioned_extremum_out); }
+TORCH_LIBRARY_IMPL(poolkernels, Negative, library) { library.impl("extremum_out", &resolved_extremum_out); }
+// Only complex tensors are conjugated, and the op refuses those.
+TORCH_LIBRARY_IMPL(poolkernels, Conjugate, library) {
+  library.impl("extremum_out", torch::CppFunction::makeFallthrough());
+}
 
 }  // namespace pool

@@ -51,7 +51,7 @@ Tensor run(Pass pass, const PoolShape& shape, const Tensor& source, const Tensor
   const ElementType type = checked_type(pass, shape, source.scalar_type());
   const bool is_backward = pass == Pass::MaxBackward || pass == Pass::AvgBackward;
   Tensor result = shape.allocate(is_backward ? shape.input() : shape.output(), source.device(), source.scalar_type());
-  if (source.is_meta() || result.numel() == 0) return result;
+  if ((source.is_meta() && !is_planning()) || result.numel() == 0) return result;
 
   const auto in_place =
       pass == Pass::AvgForward && !source.is_contiguous() ? shape.global_geometry_in_place(source) : std::nullopt;

@@ -6,8 +6,6 @@
 
 namespace pool {
 
-enum class Reduction { Max, Average };
-
 class PoolShape {
  public:
   PoolShape(Reduction reduction, Sizes input, Ints window, Sizes output_size, bool channels_last)
