@@ -12,6 +12,8 @@ from poolservice.run_format import Better, Name, Params, Sha, Text
 ChosenState = Literal["open", "acknowledged", "accepted", "dismissed"]
 State = Literal[ChosenState, "fixed"]
 Kind = Literal["step", "drift"]
+Worse = Literal["wrong", "failed", "regressed"]
+Changed = Literal[Worse, "improved"]
 Cause = Literal["commit", "machine", "versions"]
 
 
@@ -36,8 +38,8 @@ class AlertCase(BaseModel):
     device: str
     unit: str
     better: Better
-    verdict: Literal["regressed", "improved"]
-    ratio: float = Field(description="After over before.")
+    verdict: Changed = Field(description="Only a confirmation says `wrong` or `failed`.")
+    ratio: float | None = Field(description="After over before; null if wrong or failed.")
     base_value: float | None
     head_value: float | None
     base_sha: str = Field(description="The last commit at which this series had its old level.")
@@ -75,7 +77,7 @@ class Alert(BaseModel):
     notes: list[str] = Field(description="Sentences to show under the headline.")
     groups: list[Group]
     changed_versions: dict[str, tuple[str | None, str | None]]
-    summary: dict[Literal["regressed", "improved"], int]
+    summary: dict[Changed, int]
     fixed_by: Revision | None
     created: datetime
     note: str | None = Field(description="The latest note that a person wrote.")
@@ -115,11 +117,19 @@ class StateChange(BaseModel):
 
 
 class ConfirmedCase(CaseName):
-    """A regressed case of a comparison fits: its other fields are ignored."""
+    """A regressed, wrong or failed case of a comparison fits: its other fields are ignored."""
 
-    ratio: float = Field(ge=1e-12, le=1e12, description="Head over base.")
+    verdict: Worse = "regressed"
+    ratio: float | None = Field(default=None, ge=1e-12, le=1e12, description="Head over base.")
     unit: Name = "s"
     better: Better = "lower"
+
+    @model_validator(mode="after")
+    def _check_ratio(self) -> Self:
+        is_worse = self.ratio and (self.ratio > 1 if self.better == "lower" else self.ratio < 1)
+        if self.verdict == "regressed" and not is_worse:
+            raise ValueError("a regressed case needs a ratio above 1, or below 1 if higher is better")
+        return self
 
 
 class Confirmation(BaseModel):
@@ -135,6 +145,7 @@ class Confirmation(BaseModel):
 class Recorded(BaseModel):
     alert: Alert
     new: bool = Field(description="False if every one of these cases had an alert for this change already.")
+    newly_confirmed: bool = Field(description="False if every one of them was confirmed already.")
 
 
 class AlertedCase(CaseName):

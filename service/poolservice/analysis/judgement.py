@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
+MAD_TO_SD = 1.4826  # For normal noise.
 MIN_CHANGE = 0.02  # Nothing smaller is flagged.
 RULED_OUT = 0.05  # `unchanged` means that a change this large is ruled out.
 WORTH_FINDING = 0.03  # More pairs are spent while a change this large is plausible.
