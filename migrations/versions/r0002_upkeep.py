@@ -10,6 +10,7 @@ down_revision = "0001"
 def upgrade() -> None:
     op.add_column("projects", sa.Column("repository", sa.Text))
     op.add_column("projects", sa.Column("described", sa.Double))
+    op.add_column("runs", sa.Column("shard", sa.Text))
     op.add_column("tokens", sa.Column("revoked", sa.Double))
     for table, name in (("projects", "public"), ("runs", "withdrawn"), ("runs", "thinned")):
         op.add_column(table, sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))

@@ -138,7 +138,7 @@ class _Track:
                 self._versions[last_runs[place]],
                 processes[bounds[place] : bounds[place + 1]],
             )
-            changed = {} if previous is None or previous == versions else changed_versions(previous, versions)
+            changed = changed_versions(previous, versions) if previous is not None and previous != versions else {}
             point = {
                 "commit": self.revisions[place],
                 "status": "wrong" if place in voided else status,

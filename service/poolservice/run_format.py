@@ -26,6 +26,13 @@ CONTROL_IMPL = "torch"
 _SECONDS_PER_UNIT = {"ms": 1e-3, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ns": 1e-9}
 
 
+def _check_shard(shard: str) -> str:
+    index, count = map(int, shard.split("/"))
+    if index > count:
+        raise ValueError(f"there is no shard {index} among {count}")
+    return shard
+
+
 def _by_process(samples: Any) -> Any:
     is_flat = isinstance(samples, list) and samples and not isinstance(samples[0], list | tuple)
     return [samples] if is_flat else samples
@@ -43,6 +50,7 @@ Process = Annotated[
     list[Sample],
     Field(min_length=1, max_length=limits.SAMPLES_PER_PROCESS, fail_fast=True),
 ]
+Shard = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,3}/[1-9][0-9]{0,3}$"), AfterValidator(_check_shard)]
 Status = Literal["ok", "wrong", "failed"]
 Role = Literal["subject", "control", "peer"]
 Better = Literal["lower", "higher"]
@@ -176,6 +184,7 @@ class Run(Side):
     repository: WebAddress | None = Field(default=None, description="Its web page, for links to commits.")
     ancestors: list[Ancestor] = Field(default=[], max_length=limits.ANCESTORS_PER_RUN, fail_fast=True)
     group: Name | None = Field(default=None, description="Shared by the shards of one job.")
+    shard: Shard | None = Field(default=None, description="Which of its group this is, such as `2/4`.")
     base: Side | None = Field(
         default=None,
         description="The other side of a paired run. Process i of a case on both sides is one pair.",
@@ -185,6 +194,8 @@ class Run(Side):
     def _check_results(self) -> Self:
         if not self.results:
             raise ValueError("results is empty: a run needs at least one")
+        if self.shard and not self.group:
+            raise ValueError("a shard needs a group")
         if self.base is None:
             return self
         pairs = {(r.impl, case_key(r.name, r.params)): len(r.samples) for r in self.base.results}

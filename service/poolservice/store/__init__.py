@@ -42,6 +42,9 @@ class Store:
         """Take series out of lists and alerts, or put them back. Return how many changed."""
         return upkeep.set_archived(self.database, project, series_ids, archived)
 
+    def thin(self, project: str, received_before: float) -> int:
+        return upkeep.thin(self.database, project, received_before)
+
     def set_public(self, project: str, public: bool) -> None:
         upkeep.set_public(self.database, project, public)
 
@@ -62,6 +65,6 @@ class Store:
         self.close()
 
 
-def open_store(url: str) -> Store:
+def open_store(url: str, *, must_exist: bool = False) -> Store:
     """Open the database at a SQLAlchemy URL, creating or migrating it as needed."""
-    return Store(Database(url))
+    return Store(Database(url, must_exist=must_exist))

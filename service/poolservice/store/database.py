@@ -2,19 +2,26 @@
 
 import sqlite3
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from threading import Lock
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from filelock import FileLock
 from pydantic_core import from_json
 
-from poolservice.errors import InvalidInput, Unavailable
+from poolservice.errors import InvalidInput, NotFound, Unavailable
 
 MIGRATIONS = Path(__file__).parent.parent / "migrations"
 _SQLITE_WAIT_S = 60
+_WAL_KEPT_BYTES = 16 * 2**20
+# A host that vanishes must give an error in seconds, not after TCP's quarter of an hour.
+_POSTGRES_DEFAULTS = {"connect_timeout": "10", "tcp_user_timeout": "30000", "keepalives_idle": "30", "client_encoding": "utf8"}
+# A statement's parameters may be secrets, and its error may be logged.
+_ENGINE_OPTIONS: dict[str, Any] = {"json_deserializer": from_json, "hide_parameters": True, "pool_size": 10, "max_overflow": 20}
 _PARAMETERS_PER_QUERY = 900  # Under the limit of every SQLite and Postgres.
 
 Item = TypeVar("Item")
@@ -57,12 +64,17 @@ def insert_rows(
 class Database:
     """A migrated database that many threads and processes may use at once."""
 
-    def __init__(self, url: str) -> None:
-        self._engine = _create_engine(url)
+    def __init__(self, url: str, *, must_exist: bool = False, as_found: bool = False) -> None:
+        """`as_found` neither migrates it nor changes its journal."""
+        self._engine = _create_engine(url, must_exist, as_found)
         self._is_sqlite = self._engine.dialect.name == "sqlite"
         self._driver: Any = self._engine.dialect.loaded_dbapi
+        shown = self._engine.url
+        self.label = shown.database or "" if self._is_sqlite else f"{shown.host or ''}:{shown.port or 5432}/{shown.database}"
+        self._turns: dict[int, Lock] = defaultdict(Lock)
         try:
-            self._migrate()
+            if not as_found:
+                self._migrate()
         except BaseException:
             self.close()
             raise
@@ -74,11 +86,16 @@ class Database:
         """Return a transaction that sees one state throughout."""
         return self._transaction("BEGIN", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
 
-    def writing(self, lock: str) -> AbstractContextManager[sa.Connection]:
-        """Return a transaction that takes turns with other writers that name the same lock."""
-        return self._transaction(
-            "BEGIN IMMEDIATE", f"SELECT pg_advisory_xact_lock({zlib.crc32(lock.encode())})"
-        )
+    @contextmanager
+    def writing(self, lock: str) -> Iterator[sa.Connection]:
+        """Yield a transaction that takes turns with other writers that name the same lock."""
+        key = zlib.crc32(lock.encode())
+        # Threads queue here, where they hold no connection. SQLite's own waiting polls, and is not fair.
+        with (
+            self._turns[0 if self._is_sqlite else key],
+            self._transaction("BEGIN IMMEDIATE", f"SELECT pg_advisory_xact_lock({key})") as connection,
+        ):
+            yield connection
 
     @contextmanager
     def _transaction(self, sqlite_start: str, postgres_start: str) -> Iterator[sa.Connection]:
@@ -103,19 +120,22 @@ class Database:
 
     def _migrate(self) -> None:
         with self.reading() as connection:
-            if _revision(connection) == newest_revision():
+            if revision_of(connection) == newest_revision():
                 return
-
-        from alembic import command, config, util
-
         with self.writing("migrations") as connection:
-            settings = config.Config(attributes={"connection": connection})
-            settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-            try:
-                command.upgrade(settings, "head")
-            except util.CommandError as error:
-                cause = f"its schema ({_revision(connection)}) is unknown to this version; upgrade poolbench"
-                raise Unavailable("database", cause) from error
+            migrate(connection, "head")
+
+
+def migrate(connection: sa.Connection, revision: str) -> None:
+    from alembic import command, config, util
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    try:
+        command.upgrade(settings, revision)
+    except util.CommandError as error:
+        cause = f"its schema ({revision_of(connection) or revision}) is unknown to this version; upgrade poolbench"
+        raise Unavailable("database", cause) from error
 
 
 def newest_revision() -> str:
@@ -123,48 +143,51 @@ def newest_revision() -> str:
     return max(path.name[1:5] for path in (MIGRATIONS / "versions").glob("r*.py"))
 
 
-def _revision(connection: sa.Connection) -> str | None:
+def revision_of(connection: sa.Connection) -> str | None:
     if not sa.inspect(connection).has_table("alembic_version"):
         return None
     return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
 
 
-def _create_engine(text: str) -> sa.Engine:
+def sqlite_url(path: Path) -> str:
+    return sa.URL.create("sqlite", database=str(path)).render_as_string()
+
+
+def _create_engine(text: str, must_exist: bool, as_found: bool) -> sa.Engine:
     try:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
         raise InvalidInput("database URL", "expected sqlite:///FILE or postgresql://USER@HOST/NAME") from None
-    try:
-        if url.get_backend_name() == "sqlite":
-            return _sqlite_engine(url)
-        if url.get_backend_name() in ("postgres", "postgresql"):
-            return sa.create_engine(
-                url.set(drivername="postgresql+psycopg"), pool_pre_ping=True, json_deserializer=from_json
-            )
-    except ImportError as error:
-        raise Unavailable("database", f"{error}; install psycopg[binary] to use Postgres") from error
-    except OSError as error:
-        raise Unavailable("database", str(error)) from error
-    raise InvalidInput("database URL", f"{url.get_backend_name()} is not supported; use sqlite or postgresql")
-
-
-def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
+        return sa.create_engine(url, pool_pre_ping=True, **_ENGINE_OPTIONS)
+    if url.get_backend_name() != "sqlite":
+        raise InvalidInput("database URL", f"{url.get_backend_name()} is not supported; use sqlite or postgresql")
     if not url.database or url.database == ":memory:":
         raise InvalidInput("database URL", "SQLite needs a file, as in sqlite:///results.db")
-    path = Path(url.database)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path = Path(url.database).absolute()
+    if must_exist and not path.is_file():
+        raise NotFound(url.database, "there is no such database file")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Unavailable("database", str(error)) from error
+    return _sqlite_engine(url.set(database=str(path)), wants_wal=not as_found)
+
+
+def _sqlite_engine(url: sa.URL, wants_wal: bool) -> sa.Engine:
     # Python's driver would begin transactions late, and not at all for DDL. `_transaction` does it.
-    engine = sa.create_engine(
-        url, connect_args={"timeout": _SQLITE_WAIT_S, "isolation_level": None}, json_deserializer=from_json
-    )
+    settings = {"timeout": _SQLITE_WAIT_S, "isolation_level": None}
+    engine = sa.create_engine(url, connect_args=settings, **_ENGINE_OPTIONS)
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _record: Any) -> None:
         connection.execute("PRAGMA foreign_keys=ON")
         connection.execute("PRAGMA synchronous=FULL")
-        if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+        connection.execute(f"PRAGMA journal_size_limit={_WAL_KEPT_BYTES}")
+        if wants_wal and connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
             # SQLite does not wait when two connections switch at once: one of them just fails.
-            with FileLock(f"{path}.lock"):
+            with FileLock(f"{url.database}.lock"):
                 connection.execute("PRAGMA journal_mode=WAL")
 
     return engine

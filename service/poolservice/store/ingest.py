@@ -85,6 +85,7 @@ def add_run(database: Database, run: Run) -> bool:
             "digest": digest,
             "counts": run.counts,
             "shard_group": run.group,
+            "shard": run.shard,
             "received": time.time(),
             "copy_bytes_per_s": run.machine.copy_bytes_per_s,
             "clocks": run.machine.clocks,

@@ -143,6 +143,10 @@ class Reader:
         query = query.order_by(results.c.run_id, results.c.series_id)
         return _by_series(self._where_in(query, results.c.run_id, sorted(run_ids)))
 
+    def series_in(self, run_ids: Sequence[int]) -> set[int]:
+        query = sa.select(results.c.series_id).distinct()
+        return {row[0] for row in self._where_in(query, results.c.run_id, run_ids)}
+
     def timings(self, run_ids: Sequence[int], series_id: int) -> dict[int, tuple[Status, bytes]]:
         """Return one series' statuses and packed samples by run id."""
         query = sa.select(results.c.run_id, results.c.status, results.c.samples).filter_by(

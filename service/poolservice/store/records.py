@@ -35,6 +35,7 @@ class StoredRun(NamedTuple):
     dirty: bool
     environment: str | None
     shard_group: str | None
+    shard: str | None
     received: float
     result_count: int
     copy_bytes_per_s: float | None

@@ -89,6 +89,7 @@ runs = sa.Table(
     sa.Column("dirty", sa.Boolean, nullable=False),
     sa.Column("environment", sa.Text),
     sa.Column("shard_group", sa.Text),
+    sa.Column("shard", sa.Text),
     sa.Column("received", sa.Double, nullable=False),
     sa.Column("result_count", sa.Integer, nullable=False),
     sa.Column("copy_bytes_per_s", sa.Double),
