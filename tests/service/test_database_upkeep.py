@@ -1,0 +1,205 @@
+"""`poolbench db`, and databases that earlier releases wrote."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from service_kit import add, as_run, compare, document, matrix, result, sha, side, verdicts
+from typer.testing import CliRunner
+
+from poolbench.cli import app
+from poolbench.errors import ToolError
+from poolservice.compare.stored import compare_run
+from poolservice.errors import Conflict, NotFound, ServiceError
+from poolservice.history import read_history
+from poolservice.store import open_store, schema, transfer
+from poolservice.store.database import newest_revision, sqlite_url
+
+RELEASED = Path(__file__).parent / "released"
+RELEASED_RUNS = [json.loads(line) for line in (RELEASED / "runs.jsonl").read_text().splitlines()]
+
+
+def db(url, *arguments):
+    done = CliRunner().invoke(app, ["db", *map(str, arguments), "--db", url], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
+def rows(store):
+    with store.reader() as reader:
+        return {
+            table.name: reader.connection.execute(sa.select(table).order_by(*table.primary_key)).all()
+            for table in schema.metadata.sorted_tables
+        }
+
+
+def answers(store):
+    runs = [compare_run(store, "p", run["id"]) for run in RELEASED_RUNS]
+    return read_history(store, "p"), compare(store, 6), runs
+
+
+@pytest.fixture
+def filled(store):
+    for run in RELEASED_RUNS:
+        store.add_run(as_run(run))
+    return store
+
+
+def test_the_newest_revision_has_a_released_database():
+    assert (RELEASED / f"{newest_revision()}.db").exists()
+
+
+@pytest.mark.parametrize("released", sorted(RELEASED.glob("*.db")), ids=lambda path: path.stem)
+def test_a_released_database_opens_whole(released, database_url, tmp_path):
+    before = released.read_bytes()
+    if database_url.startswith("sqlite"):
+        shutil.copy(released, tmp_path / "results.db")
+    else:
+        db(database_url, "restore", released)
+    with open_store(database_url) as store, open_store(sqlite_url(tmp_path / "fresh.db")) as fresh:
+        for run in RELEASED_RUNS:
+            assert (store.add_run(as_run(run)), fresh.add_run(as_run(run))) == (False, True)
+        assert answers(store) == answers(fresh)
+        assert rows(store)["results"] == rows(fresh)["results"]
+        assert compare(store, 6).summary == {"regressed": 1, "unchanged": 4}
+        assert [token.name for token in rows(store)["tokens"]] == ["ci"]
+        add(store, 7, 6, matrix(7))
+    assert released.read_bytes() == before
+
+
+def test_a_backup_restores_every_row_to_either_kind(filled, database_url, postgres, tmp_path):
+    token = filled.create_token("ci")
+    filled.withdraw_run("p", "main-2")
+    filled.set_archived("p", [1], True)
+    file = tmp_path / "why?% not.db"
+    assert db(database_url, "backup", file) == f"Backed up 58 results to {file}\n"
+    assert file.stat().st_mode & 0o077 == 0
+    with postgres.database() as other:
+        for target in (other, sqlite_url(tmp_path / "restored.db")):
+            with open_store(target) as restored:  # As when a server was started first.
+                db(target, "restore", file)
+                assert rows(restored) == rows(filled)
+                assert restored.find_grant(token)
+                add(restored, 7, 6, matrix(7), project="another")
+
+
+def test_moving_leaves_the_old_database(filled, database_url, postgres):
+    before = rows(filled)
+    with postgres.database() as target:
+        db(database_url, "move", target)
+        with open_store(target) as moved:
+            assert rows(moved) == before == rows(filled)
+            assert answers(moved) == answers(filled)
+
+
+def test_nothing_is_ever_overwritten(filled, database_url, tmp_path):
+    before = rows(filled)
+    db(database_url, "backup", tmp_path / "backup.db")
+    with pytest.raises(Conflict, match="exists already"):
+        db(database_url, "backup", tmp_path / "backup.db")
+    for arguments in (("restore", tmp_path / "backup.db"), ("move", database_url)):
+        with pytest.raises(Conflict, match="name an empty database"):
+            db(database_url, *arguments)
+    assert rows(filled) == before
+
+
+def test_a_bad_backup_is_named_and_restores_nothing(database_url, tmp_path):
+    whole = (RELEASED / "0001.db").read_bytes()
+    causes = {b"": "not a poolbench database", b"text" * 100: "not a database", whole[:30_000]: "malformed"}
+    for content, cause in causes.items():
+        (tmp_path / "bad.db").write_bytes(content)
+        with pytest.raises(ServiceError, match=cause):
+            db(database_url, "restore", tmp_path / "bad.db")
+    with pytest.raises(NotFound, match="no such database file"):
+        db(database_url, "restore", tmp_path / "missing.db")
+    db(database_url, "restore", RELEASED / "0001.db")
+
+
+def test_an_interrupted_copy_leaves_nothing(database_url, tmp_path, monkeypatch):
+    copy = transfer._copy
+
+    def fail_late(table, *connections):
+        if table.name == "results":
+            raise OSError("interrupted")
+        return copy(table, *connections)
+
+    monkeypatch.setattr(transfer, "_copy", fail_late)
+    (tmp_path / "backups").mkdir()
+    with pytest.raises(OSError, match="interrupted"):
+        db(database_url, "restore", RELEASED / "0001.db")
+    with pytest.raises(OSError, match="interrupted"):
+        db(sqlite_url(RELEASED / "0001.db"), "backup", tmp_path / "backups" / "backup.db")
+    assert list((tmp_path / "backups").iterdir()) == []
+    with open_store(database_url) as store:
+        assert not any(rows(store).values())
+
+
+def test_thinning_changes_no_answer(store, database_url):
+    sent = [document(n, n - 1, matrix(n, slowdown=1 + n // 3)) for n in (1, 2, 3)]
+    sent.append(document(4, 3, matrix(4), base=side(3, 2, matrix("base"))))
+    for run in sent:
+        store.add_run(as_run(run))
+
+    def sizes():
+        return {row.run_id: len(row.samples) for row in rows(store)["results"]}
+
+    before = read_history(store, "p"), compare(store, 3), compare(store, 4)
+    assert db(database_url, "thin", "--older-than", 1) == "Thinned 0 runs\n"
+    assert db(database_url, "thin", "--older-than", 0) == "Thinned 3 runs\n"
+    assert (read_history(store, "p"), compare(store, 3), compare(store, 4)) == before
+    assert list(sizes().values()) == [30, 30, 30, 70, 70]
+    assert not any(store.add_run(as_run(run)) for run in sent)
+
+
+def test_a_bad_run_is_withdrawn_reinstated_and_deleted(store, database_url):
+    runs = [add(store, n, n - 1, time) for n, time in enumerate((100, 50, 100))]
+    bad = runs[1]
+    assert compare(store, 2).outcome == "regressed"
+    db(database_url, "withdraw", bad.id)
+    assert store.add_run(bad) is False
+    assert (compare(store, 2).outcome, compare(store, 2).base.sha) == ("clean", sha(0))
+    assert len(read_history(store, "p").series[0].points) == 2
+    with pytest.raises(NotFound, match="withdrawn"):
+        compare_run(store, "p", bad.id)
+    db(database_url, "reinstate", bad.id)
+    assert compare(store, 2).outcome == "regressed"
+    db(database_url, "withdraw", bad.id, "--delete")
+    assert len(rows(store)["results"]) == 2
+    with pytest.raises(Conflict, match="was deleted"):
+        db(database_url, "reinstate", bad.id)
+    with pytest.raises(NotFound, match="no run of this project"):
+        db(database_url, "withdraw", "misspelt")
+
+
+def test_old_series(store, database_url):
+    for number, (day, cases) in enumerate([("2026-10-01", 50), ("2027-01-01", 40)]):
+        sent = document(number, number - 1, [result(f"case {n}", 100, seed=number) for n in range(cases)])
+        sent["commit"]["time"] = f"{day}T00:00:00Z"
+        store.add_run(as_run(sent))
+    assert compare(store, 1).summary["removed"] == 10
+    assert db(database_url, "archive", "--idle-days", 60).endswith("Archived 10 series\n")
+    assert (read_history(store, "p").total, read_history(store, "p", archived=True).total) == (40, 10)
+    assert "removed" not in compare(store, 1).summary
+    assert db(database_url, "unarchive", "--name", "case 45").endswith("Brought back 1 series\n")
+    assert db(database_url, "unarchive").endswith("Brought back 9 series\n")
+    assert read_history(store, "p").total == 50
+
+
+def test_an_archived_series_that_is_still_measured_is_still_judged(store, database_url):
+    add(store, 1, None, 100)
+    db(database_url, "archive", "--name", "a")
+    add(store, 2, 1, 130)
+    assert verdicts(compare(store, 2)) == {"a": "regressed"}
+
+
+def test_commands_do_not_guess(store, database_url):
+    add(store, 1, None, 100)
+    with pytest.raises(ToolError, match="say which series"):
+        db(database_url, "archive")
+    add(store, 1, None, 100, project="q")
+    with pytest.raises(ToolError, match="give --project: the database has p, q"):
+        db(database_url, "archive", "--name", "a")
+    db(database_url, "archive", "--name", "a", "--project", "q")
+    assert (read_history(store, "p").total, read_history(store, "q").total) == (1, 0)
