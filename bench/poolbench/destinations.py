@@ -1,110 +1,112 @@
 """Where runs go: a database, or a poolbench server."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import TypeAlias
 
-import httpx
-from pydantic import ValidationError
-from sqlalchemy import URL
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
+from poolbench.connection import Connection
 from poolbench.errors import ToolError
+from poolbench.outbox import Outbox
+from poolbench.progress import say
 from poolbench.workspace import Workspace
+from poolservice.compare.report import counted
 from poolservice.compare.stored import compare_run
 from poolservice.comparison import Comparison
-from poolservice.errors import ServiceError
+from poolservice.errors import ServiceError, Unreachable
+from poolservice.listings import Receipt
 from poolservice.run_format import Run
 from poolservice.store import Store, open_store
+from poolservice.store.database import sqlite_url
 
-_TIMEOUT_S = 120
-
-
-class Destination(Protocol):
-    def add(self, run: Run) -> None: ...
-    def compare(self, run: Run) -> Comparison: ...
-
-
-class _Database:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def add(self, run: Run) -> None:
-        self._store.add_run(run)
-
-    def compare(self, run: Run) -> Comparison:
-        return compare_run(self._store, run.project, run.id)
+# Four tries in seven seconds outlast a restart. Sending a run again changes nothing.
+patiently = retry(
+    retry=retry_if_exception_type(Unreachable),
+    stop=stop_after_attempt(4),
+    wait=wait_exponential(),
+    reraise=True,
+)
 
 
-class _Server:
-    def __init__(self, client: httpx.Client) -> None:
-        self._client = client
+@dataclass(frozen=True)
+class InDatabase:
+    store: Store
 
-    def check_access(self, project: str) -> None:
-        """A wrong address or token should show before the measuring, not after it."""
-        self._request("GET", "history", allowed=404, params={"project": project, "limit": 0, "commits": 1})
+    @property
+    def address(self) -> str:
+        return self.store.database.label
 
     def add(self, run: Run) -> None:
-        self._request("POST", "runs", content=run.to_json(), headers={"Content-Type": "application/json"})
+        self.store.add_run(run)
 
     def compare(self, run: Run) -> Comparison:
-        response = self._request("GET", "compare", params={"project": run.project, "run": run.id})
-        try:
-            return Comparison.model_validate_json(response.content)
-        except ValidationError:
-            raise ToolError("--server: its answer is not a comparison that this poolbench can read") from None
+        return compare_run(self.store, run.project, run.id)
 
-    def _request(self, method: str, path: str, allowed: int | None = None, **options: Any) -> httpx.Response:
-        try:
-            response = self._client.request(method, f"api/v1/{path}", **options)
-        except httpx.HTTPError as error:
-            raise ToolError(
-                f"--server: cannot reach {self._client.base_url.netloc.decode()}: {error}"
-            ) from None
-        if response.is_success:
-            return response
-        try:
-            cause = "{place}: {cause}".format_map(response.json()["error"])
-        except (ValueError, LookupError, TypeError):
-            raise ToolError(f"--server: status {response.status_code}. Is this a poolbench server?") from None
-        if response.status_code != allowed:
-            raise ToolError(f"--server: status {response.status_code}: {cause}")
-        return response
+
+@dataclass(frozen=True)
+class OnServer:
+    client: Connection
+
+    @property
+    def address(self) -> str:
+        return self.client.url
+
+    @patiently
+    def add(self, run: Run) -> None:
+        self.client.send(Receipt, "POST", "runs", run.to_json())
+
+    @patiently
+    def compare(self, run: Run) -> Comparison:
+        return self.client.get(Comparison, "compare", project=run.project, run=run.id)
+
+
+Destination: TypeAlias = InDatabase | OnServer
+
+
+def database_url(workspace: Workspace, url: str | None) -> str:
+    return url or sqlite_url(workspace.state_folder / "poolbench.db")
 
 
 def open_database(workspace: Workspace, url: str | None) -> Store:
-    default = None if url else URL.create("sqlite", database=str(workspace.state_folder / "poolbench.db"))
-    return open_store(url or str(default))
+    return open_store(database_url(workspace, url))
+
+
+@contextmanager
+def connect(workspace: Workspace, db: str | None, server: str | None) -> Iterator[Destination]:
+    """Open the server if one is named, and else the database. Needs no poolbench.toml."""
+    if server:
+        with Connection(server) as client:
+            yield OnServer(client)
+    else:
+        with open_database(workspace, db) as store:
+            yield InDatabase(store)
 
 
 @contextmanager
 def open_destination(workspace: Workspace, db: str | None, server: str | None) -> Iterator[Destination]:
-    if not server:
-        with open_database(workspace, db) as store:
-            yield _Database(store)
-        return
-    token = os.environ.get("POOLBENCH_TOKEN", "").strip()
-    if not token or not (token.isascii() and token.isprintable()):
-        raise ToolError("--server needs a token in POOLBENCH_TOKEN. Make one with `poolbench token create`")
-    try:
-        client = httpx.Client(
-            base_url=server, headers={"Authorization": f"Bearer {token}"}, timeout=_TIMEOUT_S
-        )
-    except httpx.InvalidURL as error:
-        raise ToolError(f"--server: {error}") from None
-    with client:
-        if client.base_url.scheme not in ("http", "https"):
-            raise ToolError("--server: write a URL such as https://bench.example.com")
-        destination = _Server(client)
-        destination.check_access(workspace.file.config.project)
+    """Connect before measuring. Runs that did not arrive earlier go first, as one may be the baseline."""
+    with connect(workspace, db, server) as destination:
+        if isinstance(destination, OnServer):
+            destination.client.check_can_write(workspace.file.config.project)
+        outbox = Outbox(workspace)
+        if sent := outbox.send(destination, outbox.waiting(destination.address)):
+            say(f"Sent {counted(sent, 'earlier run')} that had not arrived")
         yield destination
 
 
 def deliver(workspace: Workspace, destination: Destination, run: Run) -> None:
-    """Store a run. If that fails, keep it in a file, because measuring it again may take long."""
+    """Store a run. Until that has worked it is kept in a file."""
+    outbox = Outbox(workspace)
+    try:
+        path = outbox.keep(run, destination.address)
+    except (OSError, ToolError):
+        destination.add(run)  # A full disk here must not keep it from a server elsewhere.
+        return
     try:
         destination.add(run)
-    except (ToolError, ServiceError) as error:
-        path = workspace.state_folder / f"unsent-{run.id}.json"
-        path.write_text(run.to_json(), encoding="utf-8")
-        raise ToolError(f"{error}\nThe run was not stored. It is kept in {path}") from None
+    except ServiceError as error:
+        advice = "The next measuring command sends it, and so does `poolbench upload`"
+        raise ToolError(f"{error}\nThe run was not stored. It is kept in {path}\n{advice}") from None
+    outbox.drop(path)

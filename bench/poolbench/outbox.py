@@ -1,4 +1,4 @@
-"""Runs on their way to a store. Measuring may have taken hours, so a run stays on disk until it has arrived."""
+"""Runs on their way to a store. Measuring may take hours, so a run stays on disk until it has arrived."""
 
 import os
 from collections.abc import Sequence
@@ -6,22 +6,21 @@ from pathlib import Path
 from typing import Protocol
 
 from poolbench.progress import say
+from poolbench.workspace import Workspace
 from poolservice.errors import Conflict, InvalidInput, ServiceError, TooLarge
 from poolservice.run_format import Run, parse_run
 
 
 class Receiver(Protocol):
-    address: str  # Holds no secret.
-
     def add(self, run: Run) -> None: ...
 
 
 class Outbox:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
 
     def keep(self, run: Run, address: str) -> Path:
-        path = self._folder / f"unsent-{run.id}.json"
+        path = self._workspace.state_folder / f"unsent-{run.id}.json"
         path.with_suffix(".to").write_text(address, encoding="utf-8")
         with path.with_suffix(".part").open("w", encoding="utf-8") as file:
             file.write(run.to_json())
@@ -35,7 +34,11 @@ class Outbox:
 
     def waiting(self, address: str | None = None) -> list[Path]:
         """Return the kept runs: all, or those that were meant for one place."""
-        return [path for path in sorted(self._folder.glob("unsent-*.json")) if address in (None, _address(path))]
+        return [
+            path
+            for path in sorted(self._workspace.root.glob(".poolbench/unsent-*.json"))
+            if address in (None, _address(path))
+        ]
 
     def send(self, receiver: Receiver, paths: Sequence[Path]) -> int:
         """Return how many arrived. One that does not stays, and holds up no other."""

@@ -12,7 +12,9 @@ def recently_measured(reader: Reader, catalog: Catalog, days: float) -> set[int]
     The clock is the project's own, so a quiet month or an imported history archives nothing.
     """
     times = {
-        run.id: catalog.graph[sha].time or run.received for sha, runs in catalog.by_commit.items() for run in runs
+        run.id: catalog.graph[sha].time or run.received
+        for sha, runs in catalog.by_commit.items()
+        for run in runs
     }
     oldest = max(times.values(), default=0) - days * SECONDS_PER_DAY
     return reader.series_in([run_id for run_id, time in times.items() if time >= oldest])

@@ -74,15 +74,25 @@ class Catalog:
         return self.project.default_branch or ("master" if only_master else "main")
 
     @cached_property
+    def _default_tips(self) -> list[str]:
+        """Imported histories name no branch. They lack parents, or came before the branch's own runs."""
+        named, unnamed = self.tips(self.default_branch), self.tips(None)
+        if not (named and unnamed):
+            return named
+        start = min(self.graph[sha].time or -math.inf for sha in named)
+        nodes = ((sha, self.graph[sha]) for sha in unnamed)
+        return named + [sha for sha, node in nodes if node.time and (not node.parents or node.time < start)]
+
+    @cached_property
     def mainline(self) -> set[str]:
         """The commits known to lie on the default branch's first-parent line."""
-        return self.graph.line_of([*self.tips(self.default_branch), *self._forks])
+        return self.graph.line_of([*self._default_tips, *self._forks])
 
     @cached_property
     def default_line(self) -> list[str]:
         """The default branch from its newest measured commit back, unmeasured commits included."""
         # A project may name no branches, or have measured only some other one.
-        return self.graph.history_of(self.tips(self.default_branch) or self.tips(None) or self.by_commit)
+        return self.graph.history_of(self._default_tips or self.tips(None) or self.by_commit)
 
     @property
     def branches(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Each series' values along a branch, a point for each commit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -138,7 +138,9 @@ class _Track:
                 self._versions[last_runs[place]],
                 processes[bounds[place] : bounds[place + 1]],
             )
-            changed = changed_versions(previous, versions) if previous is not None and previous != versions else {}
+            changed: Mapping[str, Any] = (
+                changed_versions(previous, versions) if previous is not None and previous != versions else {}
+            )
             point = {
                 "commit": self.revisions[place],
                 "status": "wrong" if place in voided else status,

@@ -7,6 +7,8 @@ from typing import Any
 
 from poolservice.run_format import Machine, Result, case_key, param_text
 
+_ENDLESS_RATIO = 1e15
+
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
@@ -69,7 +71,9 @@ def format_value(value: float | None, unit: str = "s") -> str:
 
 def format_change(ratio: float | None) -> str:
     """Return a ratio as a signed percentage, such as `+10.0%`."""
-    return "" if ratio is None else f"{ratio - 1:+z.1%}"
+    if ratio is None:
+        return ""
+    return "from 0" if ratio > _ENDLESS_RATIO else f"{ratio - 1:+z.1%}"
 
 
 def format_params(params: Mapping[str, Any]) -> str:

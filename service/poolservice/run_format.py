@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
+    TypeAdapter,
     ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -23,6 +25,8 @@ from poolservice.fields import Params as Params
 from poolservice.kernel_facts import KernelFacts
 
 CONTROL_IMPL = "torch"
+LEAST_SAMPLE = 1e-24  # In a ratio it stands in for 0, which a count of allocations may be.
+_OUT_OF_RANGE = "samples must lie between 1e-24 and 1e24"
 _SECONDS_PER_UNIT = {"ms": 1e-3, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ns": 1e-9}
 
 
@@ -33,23 +37,40 @@ def _check_shard(shard: str) -> str:
     return shard
 
 
-def _by_process(samples: Any) -> Any:
-    is_flat = isinstance(samples, list) and samples and not isinstance(samples[0], list | tuple)
-    return [samples] if is_flat else samples
+def _check_amount(sample: float) -> float:
+    if 0 < sample < LEAST_SAMPLE:
+        raise ValueError(_OUT_OF_RANGE)
+    return sample
 
 
-Sample = Annotated[
+def _by_process(samples: Any, as_amounts: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    if isinstance(samples, list) and samples and not isinstance(samples[0], (list, tuple)):
+        samples = [samples]
+    unit = info.data.get("unit")
+    return (
+        _DURATIONS.validate_python(samples)
+        if unit == "s" or unit in _SECONDS_PER_UNIT
+        else as_amounts(samples)
+    )
+
+
+Duration = Annotated[
     float,
     Field(gt=0, allow_inf_nan=False, strict=True),
     # The store keeps 32-bit floats, and a ratio of two samples must stay finite.
-    then_check(core_schema.float_schema(ge=1e-24, le=1e24), "samples must lie between 1e-24 and 1e24"),
+    then_check(core_schema.float_schema(ge=LEAST_SAMPLE, le=1e24), _OUT_OF_RANGE),
 ]
+Amount = Annotated[
+    float, Field(ge=0, le=1e24, allow_inf_nan=False, strict=True), AfterValidator(_check_amount)
+]
+Sample = TypeVar("Sample")
+Processes = Annotated[
+    list[Annotated[list[Sample], Field(min_length=1, max_length=limits.SAMPLES_PER_PROCESS, fail_fast=True)]],
+    Field(max_length=limits.PROCESSES_PER_RESULT, fail_fast=True),
+]
+_DURATIONS = TypeAdapter(Processes[Duration])
 Rate = Annotated[float, Field(ge=1, le=1e24, allow_inf_nan=False)]
 ByteCount = Annotated[int, Field(ge=0, lt=2**63)]
-Process = Annotated[
-    list[Sample],
-    Field(min_length=1, max_length=limits.SAMPLES_PER_PROCESS, fail_fast=True),
-]
 Shard = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,3}/[1-9][0-9]{0,3}$"), AfterValidator(_check_shard)]
 Status = Literal["ok", "wrong", "failed"]
 Role = Literal["subject", "control", "peer"]
@@ -114,11 +135,10 @@ class Result(Strict):
     params: Params = Field(default_factory=dict)
     unit: Name = Field(default="s", description="`ms`, `us` and `ns` are converted to `s`.")
     better: Better = "lower"
-    samples: Annotated[
-        list[Process],
-        Field(max_length=limits.PROCESSES_PER_RESULT, fail_fast=True),
-        BeforeValidator(_by_process),
-    ] = Field(default=[], description="One list for each fresh process. A flat list is one process.")
+    samples: Annotated[Processes[Amount], WrapValidator(_by_process)] = Field(
+        default=[],
+        description="One list for each fresh process. A flat list is one process. A time is never 0.",
+    )
     status: Status = "ok"
     error: Text | None = None
     reproduce: Text | None = Field(default=None, description="A command that runs just this case.")
@@ -198,6 +218,8 @@ class Run(Side):
             raise ValueError("a shard needs a group")
         if self.base is None:
             return self
+        if any(0 in process for result in (*self.results, *self.base.results) for process in result.samples):
+            raise ValueError("a paired run divides sample by sample, so none may be 0")
         pairs = {(r.impl, case_key(r.name, r.params)): len(r.samples) for r in self.base.results}
         for index, result in enumerate(self.results):
             other = pairs.get((result.impl, case_key(result.name, result.params)))

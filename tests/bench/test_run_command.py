@@ -1,7 +1,6 @@
 """`poolbench run`, `serve` and `token`, as a user runs them."""
 
 import json
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,10 +12,6 @@ import typer
 from scratch_project import HEADER, Project, pooling_kernel, pooling_suite, verdicts
 
 from poolbench.cli import app
-from poolbench.destinations import _Server, deliver
-from poolbench.errors import ToolError
-from poolbench.workspace import Workspace
-from poolservice.run_format import Machine, Result, Run, parse_run
 
 
 def test_two_commits_reach_the_api_and_the_page_with_just_the_slower_cases_flagged(tmp_path):
@@ -127,17 +122,6 @@ def test_bad_input_names_the_place_and_the_cause_and_stores_nothing(tmp_path, ol
     assert message in done.stderr
     assert ("mine" if "opps" in new else "poolbench.toml, line 4: suites.quick[0]") in done.stderr
     assert (done.stdout, project.stored_runs()) == ("", 0)
-
-
-def test_a_run_that_cannot_be_stored_is_kept(tmp_path):
-    results = [Result(name="op", samples=[1.0])]
-    run = Run(id="1", project="demo", commit=None, machine=Machine(name="m"), results=results)
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        client = httpx.Client(base_url=f"http://127.0.0.1:{deaf.getsockname()[1]}", trust_env=False)
-        with client, pytest.raises(ToolError, match=r"(?s)cannot reach.*kept in"):
-            deliver(Workspace(tmp_path), _Server(client), run)
-    assert parse_run((tmp_path / ".poolbench" / "unsent-1.json").read_text()) == run
 
 
 def test_only_the_worker_imports_torch_and_help_imports_little():

@@ -7,6 +7,7 @@ from poolservice.catalog import catalog_of
 from poolservice.compare.stored import carry_out, compare_group, compare_run, prepare_machines
 from poolservice.errors import InvalidInput, NotFound
 from poolservice.history import read_history
+from poolservice.run_format import Ancestor
 
 H100, H200 = ({"name": "ci", "device": device} for device in ("H100", "H200"))
 
@@ -32,7 +33,7 @@ def test_a_history_without_parents_goes_by_date(store):
 
 
 def test_real_runs_continue_such_a_history(store):
-    dated(store, 1, "imported", None, 100)
+    dated(store, 1, "imported", None, 100, branch=None)
     dated(store, 2, "first", "unknown", 100)
     dated(store, 3, "pr", "first", 130, branch="pr")
     assert compare(store, "first").base.sha == sha("imported")
@@ -45,6 +46,31 @@ def test_dates_never_overrule_ancestry_or_reach_across_branches(store):
     dated(store, 9, "stranger", None, 130, branch="pr")
     assert compare(store, "child with a wrong clock").base.sha == sha("parent")
     assert compare(store, "parent").outcome == compare(store, "stranger").outcome == "no_baseline"
+
+
+def test_ancestry_from_git_corrects_an_import(store):
+    dated(store, 2, "older", None, 100, branch=None)
+    dated(store, 1, "newer", None, 100, branch=None)
+    assert line(store) == [sha("newer"), sha("older")]
+    told = [Ancestor(sha=sha("newer"), parents=[sha("older")], time="2027-01-09T00:00:00Z")]
+    epochs = []
+    for _ in range(2):
+        store.add_ancestry("p", told)
+        with store.reader() as reader:
+            epochs.append(reader.project("p").epoch)
+    assert (line(store), epochs[0]) == ([sha("older"), sha("newer")], epochs[1])
+    assert compare(store, "newer").head.time.day == 9
+
+
+def test_a_count_may_be_zero(store):
+    for number, count in enumerate([0, 0, 5]):
+        add(store, number, number - 1, [{"name": "a", "unit": "allocs", "samples": [[count]] * 3}])
+    assert [point.value for point in read_history(store, "p").series[0].points] == [0, 0, 5]
+    assert compare(store, 1).outcome == "clean"
+    found = compare(store, 2)
+    assert (found.headline, found.cases[0].base_value) == ("1 of 1 case regressed (from 0).", 0)
+    with pytest.raises(InvalidInput, match="greater than 0"):
+        add(store, 3, 2, [{"name": "a", "unit": "ms", "samples": [0]}])
 
 
 def test_a_merge_is_compared_with_its_first_parent(store):
@@ -98,7 +124,7 @@ def test_shards_are_judged_together(store, paired):
     shards = []
     for index, part in enumerate((slice(24), slice(24, None)), 1):
         if shards:
-            assert "2/2" in compare_group(store, "p", "job").headline.replace(" of ", "/")
+            assert "shard 2 of 2 is missing" in compare_group(store, "p", "job").headline
         base = {"base": side(1, None, before[part])} if paired else {}
         shards.append(add(store, 2, 1, after[part], group="job", shard=f"{index}/2", dirty=True, **base))
     assert sum(compare_run(store, "p", shards[0].id).summary.values()) == 12

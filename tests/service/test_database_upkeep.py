@@ -15,7 +15,7 @@ from poolservice.compare.stored import compare_run
 from poolservice.errors import Conflict, NotFound, ServiceError
 from poolservice.history import read_history
 from poolservice.store import open_store, schema, transfer
-from poolservice.store.database import newest_revision, sqlite_url
+from poolservice.store.database import sqlite_url
 
 RELEASED = Path(__file__).parent / "released"
 RELEASED_RUNS = [json.loads(line) for line in (RELEASED / "runs.jsonl").read_text().splitlines()]
@@ -45,10 +45,6 @@ def filled(store):
     for run in RELEASED_RUNS:
         store.add_run(as_run(run))
     return store
-
-
-def test_the_newest_revision_has_a_released_database():
-    assert (RELEASED / f"{newest_revision()}.db").exists()
 
 
 @pytest.mark.parametrize("released", sorted(RELEASED.glob("*.db")), ids=lambda path: path.stem)

@@ -49,8 +49,11 @@ def test_a_killed_server_keeps_what_it_acknowledged_and_no_part_of_the_rest(stor
                 acknowledged.append(client.post("runs", json=wide(number)).raise_for_status().json()["id"])
                 if len(acknowledged) >= 8:
                     enough.set()
-        
-    with serving(database_url, store.create_token("tests")) as (server, client), ThreadPoolExecutor(4) as pool:
+
+    with (
+        serving(database_url, store.create_token("tests")) as (server, client),
+        ThreadPoolExecutor(4) as pool,
+    ):
         writers = [pool.submit(upload, client) for _ in range(4)]
         assert enough.wait(60)
         server.kill()
@@ -66,12 +69,17 @@ def test_a_writer_killed_halfway_through_a_run_leaves_nothing(store, database_ur
 import os, sys
 from poolservice.run_format import parse_run
 from poolservice.store import ingest, open_store
-ingest._add_commits = lambda *_: os.kill(os.getpid(), 9)  # The results are written by now.
+ingest.add_commits = lambda *_: os.kill(os.getpid(), 9)  # The results are written by now.
 open_store(sys.argv[1]).add_run(parse_run(sys.stdin.read()))
 """
     store.add_run(as_run(wide(1)))
     run = as_run(wide(2))
-    assert subprocess.run([sys.executable, "-c", script, database_url], input=run.to_json(), text=True).returncode == -9
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", script, database_url], input=run.to_json(), text=True
+        ).returncode
+        == -9
+    )
     assert list(stored_sizes(store)) == ["run 1"]
     assert store.add_run(run) is True
 
@@ -107,7 +115,8 @@ def test_postgres_that_cannot_write_gives_503_and_recovers(postgres, condition):
         client = local_client(store)
         with store.database.writing("test") as connection:
             connection.exec_driver_sql(
-                f"CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE {condition}; END';"
+                "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql "
+                f"AS 'BEGIN RAISE {condition}; END';"
                 "CREATE TRIGGER refuse BEFORE INSERT ON results FOR EACH ROW EXECUTE FUNCTION refuse()"
             )
         assert client.post("runs", json=wide(1)).status_code == 503

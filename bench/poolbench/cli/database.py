@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from poolservice.store import Store
 
 commands = Typer()
-database = Typer(help="Back up, restore, move and tidy a database.", no_args_is_help=True, rich_markup_mode=None)
+database = Typer(
+    help="Back up, restore, move and tidy a database.", no_args_is_help=True, rich_markup_mode=None
+)
 commands.add_typer(database, name="db")
 
 Project = Annotated[str | None, Option(metavar="NAME", help="Needed if the database has several.")]
@@ -68,12 +70,16 @@ def move(to: Annotated[str, Argument(help="The URL of an empty database.")], db:
     """Copy everything to another database, such as from SQLite to Postgres."""
     from poolservice.store.transfer import copy_database
 
-    print(f"Copied {copy_database(_url(db), to):,} results. The old database is unchanged; now set POOLBENCH_DB")
+    print(
+        f"Copied {copy_database(_url(db), to):,} results. The old database is unchanged; now set POOLBENCH_DB"
+    )
 
 
 @database.command()
 def thin(
-    older_than: Annotated[float, Option(metavar="DAYS", min=0, help="Runs that arrived longer ago than this.")],
+    older_than: Annotated[
+        float, Option(metavar="DAYS", min=0, help="Runs that arrived longer ago than this.")
+    ],
     project: Project = None,
     db: options.Db = None,
 ) -> None:
@@ -109,7 +115,8 @@ def reinstate(run: RunId, project: Project = None, db: options.Db = None) -> Non
 @database.command()
 def archive(
     idle_days: Annotated[
-        float | None, Option(metavar="DAYS", min=0, help="Only series with no result in the latest so many days.")
+        float | None,
+        Option(metavar="DAYS", min=0, help="Only series with no result in the latest so many days."),
     ] = None,
     name: Name = None,
     impl: Impl = None,
@@ -174,14 +181,14 @@ def _set_archived(
 @commands.command()
 def upload(db: options.Db = None, server: options.Server = None) -> None:
     """Send the runs that could not be stored when they were measured."""
-    from poolbench.destinations import open_destination
+    from poolbench.destinations import connect
     from poolbench.outbox import Outbox
     from poolbench.workspace import Workspace
     from poolservice.compare.report import counted
 
     workspace = Workspace(Path.cwd())
-    outbox = Outbox(workspace.state_folder)
-    with open_destination(workspace, db, server, checks=False) as destination:
+    outbox = Outbox(workspace)
+    with connect(workspace, db, server) as destination:
         print(f"Sent {counted(outbox.send(destination, outbox.waiting()), 'run')}")
     if left := outbox.waiting():
         raise ToolError(f"{counted(len(left), 'run')} could not be sent")

@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     may_look_back: bool = True  # For a case that has no time at the base.
     witnesses: tuple[StoredRun, ...] = ()  # The head's side of any pair. A wrong answer there stands.
     is_part: bool = False  # Other shards have the cases that the head lacks.
+    shards: tuple[str | None, ...] = ()  # Those of the head that have arrived, on any machine.
     base_machine: StoredMachine | None = None  # Only when another machine was asked for.
 
     @property

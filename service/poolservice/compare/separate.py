@@ -1,5 +1,6 @@
 """Compare stored runs that were made separately."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from poolservice.compare.cases import CaseList, cost_sign, judged, merge_reruns
 from poolservice.compare.plan import Plan
 from poolservice.compare.report import counted
 from poolservice.measurements import format_change
+from poolservice.run_format import LEAST_SAMPLE
 from poolservice.store.reader import Reader
 from poolservice.store.records import Outline, StoredRun
 from poolservice.store.series_index import SeriesIndex
@@ -37,7 +39,8 @@ def add_separate_cases(
     def table(runs: Iterable[StoredRun], row_ids: NDArray[np.int64]) -> Floats:
         records = reader.medians([run.id for run in runs])
         order = np.argsort(row_ids)
-        return padded.table_of(row_ids[order], records["series"], records["median"])[np.argsort(order)]
+        found = padded.table_of(row_ids[order], records["series"], records["median"])[np.argsort(order)]
+        return np.sort(found, axis=1)  # So that the order in which reruns arrived changes no digit.
 
     after = table(plan.head, ids)
     before, history, source = _bases([table(point.runs, base_ids) for point in plan.history], len(rows))
@@ -81,7 +84,9 @@ def add_separate_cases(
 
 
 def _or_none(value: float) -> float | None:
-    return value if value > 0 else None  # NaN marks a missing value.
+    if math.isnan(value):
+        return None
+    return value if value > 1.001 * LEAST_SAMPLE else 0.0
 
 
 def _outlines(reader: Reader, known: SeriesIndex, runs: Iterable[StoredRun]) -> dict[int, Outline]:

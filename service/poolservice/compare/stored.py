@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterable, Sequence
 
 from poolservice.catalog import Catalog, Pair, catalog_of
 from poolservice.compare.cases import CaseList, merge_reruns
+from poolservice.compare.kernels import attach_kernel_changes
 from poolservice.compare.pair import add_paired_cases
 from poolservice.compare.plan import Plan, plan_across, plan_commit, plan_runs
 from poolservice.compare.report import build_comparison, changed_versions
 from poolservice.compare.separate import add_separate_cases
+from poolservice.compare.shards import with_missing_shards
 from poolservice.comparison import Comparison, MachineBaseline, Revision
 from poolservice.errors import NotFound
 from poolservice.run_format import Result
@@ -48,6 +50,9 @@ def prepare_commits(
 ) -> tuple[Revision, list[Plan]]:
     sha = catalog.resolve(head, "head")
     plans = plan_commit(catalog, sha, catalog.resolve(base, "base") if base else None, machine, device)
+    runs = [run for run in catalog.by_commit[sha] if run.side != "base"]
+    if all(run.shard for run in runs):
+        plans = _of_shards(plans, runs)
     return catalog.revision(sha), plans
 
 
@@ -79,8 +84,12 @@ def prepare_group(catalog: Catalog, group: str) -> tuple[Revision, list[Plan]]:
     shards = [run for run in shards if subject_of(run) == subject_of(shards[-1])]
     machine_ids = dict.fromkeys(run.machine_id for run in shards)
     plans = [plan_runs(catalog, [run for run in shards if run.machine_id == found]) for found in machine_ids]
-    head = catalog.revision(shards[-1].sha, shards[-1])
-    return head, [plan._replace(is_part=len(plans) > 1) for plan in plans]
+    return catalog.revision(shards[-1].sha, shards[-1]), _of_shards(plans, shards)
+
+
+def _of_shards(plans: Sequence[Plan], runs: Sequence[StoredRun]) -> list[Plan]:
+    is_spread = len({run.machine_id for run in runs}) > 1
+    return [plan._replace(is_part=is_spread, shards=tuple(run.shard for run in runs)) for plan in plans]
 
 
 def carry_out(reader: Reader, catalog: Catalog, head: Revision, plans: Sequence[Plan]) -> Comparison:
@@ -101,7 +110,15 @@ def carry_out(reader: Reader, catalog: Catalog, head: Revision, plans: Sequence[
         machines.append(machine)
         case_lists.append(cases)
         notes += filter(None, found)
-    return build_comparison(catalog.project.name, head, machines, case_lists, notes)
+    comparison = build_comparison(catalog.project.name, head, machines, case_lists, notes)
+    for plan in plans:
+        if after_kernels := reader.kernels([run.id for run in plan.head_runs]):
+            base_runs = [*plan.base_runs, *(pair.base for pair in plan.pairs)]
+            before_kernels = reader.kernels([run.id for run in base_runs])
+            attach_kernel_changes(
+                comparison, before_kernels, after_kernels, (plan.machine.name, plan.machine.device)
+            )
+    return with_missing_shards(comparison, plans[0].shards)
 
 
 def _paired_results(reader: Reader, pairs: Iterable[Pair]) -> tuple[dict[int, Result], dict[int, Result]]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from poolservice.recent import Recent
-from poolservice.run_format import Run
+from poolservice.run_format import Ancestor, Run
 from poolservice.store import ingest, tokens, upkeep
 from poolservice.store.database import Database
 from poolservice.store.reader import Reader
@@ -30,6 +30,9 @@ class Store:
         began = time.monotonic()
         with self.database.reading() as connection:
             yield Reader(connection, self._memory, began)
+
+    def add_ancestry(self, project: str, commits: Sequence[Ancestor]) -> None:
+        upkeep.add_ancestry(self.database, project, commits)
 
     def withdraw_run(self, project: str, run_id: str, *, erase: bool = False) -> None:
         """Take a run out of every verdict and history. Unless it is erased, it can be reinstated."""

@@ -19,9 +19,19 @@ MIGRATIONS = Path(__file__).parent.parent / "migrations"
 _SQLITE_WAIT_S = 60
 _WAL_KEPT_BYTES = 16 * 2**20
 # A host that vanishes must give an error in seconds, not after TCP's quarter of an hour.
-_POSTGRES_DEFAULTS = {"connect_timeout": "10", "tcp_user_timeout": "30000", "keepalives_idle": "30", "client_encoding": "utf8"}
+_POSTGRES_DEFAULTS = {
+    "connect_timeout": "10",
+    "tcp_user_timeout": "30000",
+    "keepalives_idle": "30",
+    "client_encoding": "utf8",
+}
 # A statement's parameters may be secrets, and its error may be logged.
-_ENGINE_OPTIONS: dict[str, Any] = {"json_deserializer": from_json, "hide_parameters": True, "pool_size": 10, "max_overflow": 20}
+_ENGINE_OPTIONS: dict[str, Any] = {
+    "json_deserializer": from_json,
+    "hide_parameters": True,
+    "pool_size": 10,
+    "max_overflow": 20,
+}
 _PARAMETERS_PER_QUERY = 900  # Under the limit of every SQLite and Postgres.
 
 Item = TypeVar("Item")
@@ -70,7 +80,11 @@ class Database:
         self._is_sqlite = self._engine.dialect.name == "sqlite"
         self._driver: Any = self._engine.dialect.loaded_dbapi
         shown = self._engine.url
-        self.label = shown.database or "" if self._is_sqlite else f"{shown.host or ''}:{shown.port or 5432}/{shown.database}"
+        self.label = (
+            shown.database or ""
+            if self._is_sqlite
+            else f"{shown.host or ''}:{shown.port or 5432}/{shown.database}"
+        )
         self._turns: dict[int, Lock] = defaultdict(Lock)
         try:
             if not as_found:
@@ -134,7 +148,8 @@ def migrate(connection: sa.Connection, revision: str) -> None:
     try:
         command.upgrade(settings, revision)
     except util.CommandError as error:
-        cause = f"its schema ({revision_of(connection) or revision}) is unknown to this version; upgrade poolbench"
+        unknown = revision_of(connection) if revision == "head" else revision
+        cause = f"its schema ({unknown}) is unknown to this version; upgrade poolbench"
         raise Unavailable("database", cause) from error
 
 
@@ -162,7 +177,9 @@ def _create_engine(text: str, must_exist: bool, as_found: bool) -> sa.Engine:
         url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
         return sa.create_engine(url, pool_pre_ping=True, **_ENGINE_OPTIONS)
     if url.get_backend_name() != "sqlite":
-        raise InvalidInput("database URL", f"{url.get_backend_name()} is not supported; use sqlite or postgresql")
+        raise InvalidInput(
+            "database URL", f"{url.get_backend_name()} is not supported; use sqlite or postgresql"
+        )
     if not url.database or url.database == ":memory:":
         raise InvalidInput("database URL", "SQLite needs a file, as in sqlite:///results.db")
     path = Path(url.database).absolute()

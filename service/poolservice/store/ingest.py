@@ -96,7 +96,7 @@ def add_run(database: Database, run: Run) -> bool:
             if packed.kernels:
                 _add_kernels(connection, run_id, run.project, packed.kernels)
         measured = [packed.side.commit for packed in sides.values() if packed.side.commit]
-        _add_commits(connection, project_id, run_id, [*measured, *run.ancestors])
+        add_commits(connection, project_id, run_id, [*measured, *run.ancestors])
     return True
 
 
@@ -160,10 +160,11 @@ def _find_or_add(connection: sa.Connection, table: sa.Table, **values: Any) -> i
     return _add(connection, table, **values) if found is None else int(found)
 
 
-def _add_commits(
-    connection: sa.Connection, project_id: int, run_id: int, commits: Sequence[Ancestor]
-) -> None:
-    """Add new commits, and fill in what was unknown: a shallow clone hides its last commit's parents."""
+def add_commits(connection: sa.Connection, project_id: int, run_id: int, commits: Sequence[Ancestor]) -> bool:
+    """Add new commits, and fill in what was unknown: a shallow clone hides its last commit's parents.
+
+    Return whether anything changed.
+    """
     table = schema.commits
     query = sa.select(table).filter_by(project_id=project_id)
     found = rows_where_in(connection, query, table.c.sha, [commit.sha for commit in commits])
@@ -178,7 +179,9 @@ def _add_commits(
             "subject": commit.subject,
         }
         known = merged.get(commit.sha, told)
-        merged[commit.sha] = known | {column: known[column] or value for column, value in told.items()}
+        # Only git knows parents, and its word counts more than the date of another tool's measurement.
+        first, second = (told, known) if commit.parents and not known["parents"] else (known, told)
+        merged[commit.sha] = known | {column: first[column] or second[column] for column in told}
     if new := [row | {"told_by": run_id} for sha, row in merged.items() if sha not in stored]:
         connection.execute(sa.insert(table), new)
     for sha, row in stored.items():
@@ -186,6 +189,7 @@ def _add_commits(
             connection.execute(
                 sa.update(table).filter_by(project_id=project_id, sha=sha), merged[sha] | {"told_by": run_id}
             )
+    return merged != stored
 
 
 def _series_ids(connection: sa.Connection, machine_id: int, packed: _PackedSide) -> list[int]:

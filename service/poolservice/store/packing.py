@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from poolservice.kernel_facts import KernelFacts
+from poolservice.run_format import LEAST_SAMPLE
 
 # One record for each process. A wrong result leaves one NaN, which voids its series at that commit.
 MEDIAN_RECORD = np.dtype([("series", "<i4"), ("median", "<f4")])
@@ -22,7 +23,7 @@ _KERNELS = TypeAdapter(list[KernelFacts])
 class SampleTable(NamedTuple):
     """The samples of many results in flat arrays, which NumPy packs and sums up all at once."""
 
-    values: NDArray[np.float32]
+    values: NDArray[np.floating]
     lengths: NDArray[np.intp]  # Of each process.
     counts: NDArray[np.intp]  # Each result's processes.
 
@@ -30,7 +31,7 @@ class SampleTable(NamedTuple):
     def of(cls, results: Sequence[Sequence[Sequence[float]]]) -> Self:
         processes = list(chain.from_iterable(results))
         return cls(
-            np.fromiter(chain.from_iterable(processes), "<f4"),
+            np.fromiter(chain.from_iterable(processes), float),
             np.fromiter(map(len, processes), np.intp),
             np.fromiter(map(len, results), np.intp),
         )
@@ -50,7 +51,7 @@ class SampleTable(NamedTuple):
     def packed(self) -> list[bytes]:
         """Write each process as its length and its samples."""
         starts = np.concatenate([[0], np.cumsum(self.lengths)])
-        whole = np.insert(self.values.view("<u2"), 2 * starts[:-1], self.lengths).tobytes()
+        whole = np.insert(self.values.astype("<f4").view("<u2"), 2 * starts[:-1], self.lengths).tobytes()
         firsts = np.concatenate([[0], np.cumsum(self.counts)])
         return [whole[start:end] for start, end in pairwise((4 * starts[firsts] + 2 * firsts).tolist())]
 
@@ -59,7 +60,7 @@ class SampleTable(NamedTuple):
         return medians_of_stretches(self.values, self.lengths)
 
     def thinned(self) -> "SampleTable":
-        return SampleTable(self.medians().astype("<f4"), np.ones_like(self.lengths), self.counts)
+        return SampleTable(self.medians(), np.ones_like(self.lengths), self.counts)
 
 
 def medians_of_stretches(values: NDArray[np.floating], lengths: NDArray[np.intp]) -> Floats:
@@ -84,7 +85,9 @@ def unpack_samples(packed: bytes) -> list[list[float]]:
 def pack_medians(series_ids: Sequence[int], table: SampleTable, wrong_ids: Sequence[int]) -> bytes:
     records = np.empty(len(table.lengths) + len(wrong_ids), MEDIAN_RECORD)
     records["series"] = np.concatenate([np.repeat(series_ids, table.counts), wrong_ids])
-    records["median"] = np.concatenate([table.medians(), np.full(len(wrong_ids), np.nan)])
+    records["median"] = np.concatenate(
+        [np.maximum(table.medians(), LEAST_SAMPLE), np.full(len(wrong_ids), np.nan)]
+    )
     return records.tobytes()
 
 

@@ -33,7 +33,9 @@ def copy_database(source_url: str, target_url: str) -> int:
         if revision is None:
             raise InvalidInput(source.label, "this is not a poolbench database")
         with closing(Database(target_url, as_found=True)) as target, target.writing("migrations") as writing:
-            copied = {table.name: _copy(table, reading, writing) for table in _lay_out(target, writing, revision)}
+            copied = {
+                table.name: _copy(table, reading, writing) for table in _lay_out(target, writing, revision)
+            }
     return copied["results"]
 
 

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from poolservice.errors import Conflict, NotFound
+from poolservice.run_format import Ancestor
 from poolservice.store import schema
 from poolservice.store.database import Database, chunks
-from poolservice.store.ingest import new_stamp
+from poolservice.store.ingest import add_commits, new_stamp
 from poolservice.store.packing import SampleTable
 from poolservice.store.schema import archived_series, projects, results, runs
 
@@ -22,6 +23,12 @@ def _changing(database: Database, project: str) -> Iterator[tuple[sa.Connection,
         if project_id is None:
             raise NotFound("project", f"no run of {project!r} is stored")
         yield connection, project_id
+
+
+def add_ancestry(database: Database, project: str, commits: Sequence[Ancestor]) -> None:
+    with _changing(database, project) as (connection, project_id):
+        if not add_commits(connection, project_id, 0, commits):
+            connection.rollback()  # Keeps the epoch, and so the caches.
 
 
 def set_public(database: Database, project: str, public: bool) -> None:
@@ -62,7 +69,12 @@ def thin(database: Database, project: str, received_before: float) -> int:
 
     Paired runs stay whole: their verdicts divide sample by sample.
     """
-    old = sa.select(runs.c.id).filter_by(side="single", thinned=False).join(projects).filter_by(name=project)
+    old = (
+        sa.select(runs.c.id)
+        .filter_by(side="single", thinned=False)
+        .join(projects)
+        .where(projects.c.name == project)
+    )
     with database.reading() as connection:
         run_ids = connection.scalars(old.where(runs.c.received < received_before)).all()
     for run_id in run_ids:  # A transaction each, so that uploads go on meanwhile.
