@@ -147,11 +147,9 @@ def load(client: httpx.Client, pid: int, duration_s: float) -> None:
     threading.Timer(duration_s, over.set).start()
     with ThreadPoolExecutor(40) as pool:
         statuses = [status for found in pool.map(work, range(40)) for status in found]
-    peak_kib = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+    peak_mb = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     errors = sum(status >= 400 for status in statuses)
-    print(
-        f"8 writers, 32 readers: {len(statuses)} requests, {errors} errors, {peak_kib * 1024 / 1e6:.0f} MB at most"
-    )
+    print(f"8 writers, 32 readers: {len(statuses)} requests, {errors} errors, {peak_mb:.0f} MB at most")
 
 
 def show_size(store: Store) -> None:
