@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from poolbench.progress import printable
-from poolbench.tables import Terminal, _describe_run, _label, _table
+from poolbench.tables import Terminal, describe_run, new_table, short_label
 from poolservice.measurements import format_value
 from poolservice.run_format import Run
 from poolservice.speed import CaseSpeed, Means, SpeedReport
@@ -14,9 +14,9 @@ class SpeedTerminal(Terminal):
         several = len({case.impl for case in report.cases}) > 1
 
         def label(case: CaseSpeed) -> Text:
-            return _label(case.name, case.params, case.impl if several else None)
+            return short_label(case.name, case.params, case.impl if several else None)
 
-        table = _table("time", "best peer", "vs best peer", "vs eager", "floor", "of floor")
+        table = new_table("time", "best peer", "vs best peer", "vs eager", "floor", "of floor")
         for case in report.cases:
             best = f"{case.best_peer} {format_value(case.peers[case.best_peer])}" if case.best_peer else ""
             cells = [
@@ -28,7 +28,7 @@ class SpeedTerminal(Terminal):
                 "" if case.is_tiny else _share(case.share_of_floor),
             ]
             table.add_row(label(case), *map(Text, cells), style="red" if case.miss else None)
-        self._line(_describe_run(run), "bold")
+        self._line(describe_run(run), "bold")
         self._console.print(table)
         self._show_means("Geometric means", report.means)
         if len(report.means_by_pass) > 1:

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 from typing import Any
 
-from rich import box, filesize
+from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from poolbench.culprits import Bisection
 from poolbench.progress import printable
+from poolbench.reports.wording import counts_text, interval_text, memory_text, remarks, verdict_text
 from poolservice.comparison import Case, Comparison
 from poolservice.measurements import Measurement, format_change, format_params, format_value, measurements
 from poolservice.run_format import Run, case_key
@@ -36,12 +37,12 @@ class Terminal:
         changes = {(case.impl, case_key(case.name, case.params)): case for case in compared}
         several = len({row.result.impl for row in subjects}) > 1
         columns = ["time", "GB/s", "of copy", "torch", "vs torch"]
-        table = _table(*columns, *["vs best peer"] * bool(best_peers), *["vs base"] * bool(changes))
+        table = new_table(*columns, *["vs best peer"] * bool(best_peers), *["vs base"] * bool(changes))
         over_best = []
         for row in subjects:
             result, key = row.result, case_key(row.result.name, row.result.params)
             cells = [
-                _label(result.name, result.params, result.impl if several else None),
+                short_label(result.name, result.params, result.impl if several else None),
                 Text(format_value(row.value) or result.status, _STYLES.get(result.status, "")),
                 Text(f"{row.gb_per_s:.1f}" if row.gb_per_s else ""),
                 Text(f"{row.share_of_copy:.0%}" if row.share_of_copy else ""),
@@ -61,11 +62,11 @@ class Terminal:
                     cells.append(Text())
             if case := changes.get((result.impl, key)):
                 cells.append(
-                    Text(f"{format_change(case.ratio)} {_verdict_text(case)}", _STYLES.get(case.verdict, ""))
+                    Text(f"{format_change(case.ratio)} {verdict_text(case)}", _STYLES.get(case.verdict, ""))
                 )
             table.add_row(*cells)
 
-        self._line(_describe_run(run), "bold")
+        self._line(describe_run(run), "bold")
         self._console.print(table)
         over_torch = [row.speedup_over_torch for row in subjects if row.speedup_over_torch]
         for ratios, rival in ((over_torch, "torch"), (over_best, "the best peer")):
@@ -75,8 +76,9 @@ class Terminal:
                     f"{mean:.2f}x as fast as {rival} (geometric mean); the least is {min(ratios):.2f}x."
                 )
         for result in [r for r in run.results if r.role != "subject" and r.error][:_MOST_FAULTS]:
-            label = _label(result.name, result.params, result.impl)
+            label = short_label(result.name, result.params, result.impl)
             self._line(f"* {label} {result.status}: {(result.error or '').splitlines()[0]}", "dim")
+        self._show_kernel_changes(compared)
         self._show_faults(comparison.cases)
         if run.commit or comparison.outcome == "broken":
             self._show_verdict(comparison)
@@ -86,7 +88,7 @@ class Terminal:
         shown = [
             case
             for case in comparison.cases
-            if everything or case.verdict != "unchanged" or case.is_fixed or _memory_text(case)
+            if everything or case.verdict != "unchanged" or case.is_fixed or memory_text(case)
         ]
         if shown:
             self._show_cases(shown, several=len({case.impl for case in comparison.cases}) > 1)
@@ -110,17 +112,15 @@ class Terminal:
     def _show_verdict(self, comparison: Comparison) -> None:
         self._line(comparison.headline, f"bold {_STYLES.get(comparison.outcome, '')}")
         if comparison.base:
-            counts = ", ".join(f"{count} {verdict}" for verdict, count in comparison.summary.items())
-            self._line(f"Head: {comparison.head.label}. Base: {comparison.base.label}. {counts}.")
-        for group in comparison.groups:
-            if group.text not in comparison.headline:
-                self._line(f"{group.verdict.capitalize()}: {group.text}.")
-        for note in comparison.notes:
-            self._line(note)
+            self._line(
+                f"Head: {comparison.head.label}. Base: {comparison.base.label}. {counts_text(comparison)}."
+            )
+        for remark in remarks(comparison):
+            self._line(remark)
 
     def _show_cases(self, cases: Sequence[Case], several: bool) -> None:
-        has_memory = any(map(_memory_text, cases))
-        table = _table(
+        has_memory = any(map(memory_text, cases))
+        table = new_table(
             "verdict", "base", "head", "change", "interval", "pairs", *["peak memory"] * has_memory
         )
         for case in cases:
@@ -128,18 +128,31 @@ class Terminal:
                 format_value(case.base_value),
                 format_value(case.head_value),
                 format_change(case.ratio),
-                " to ".join(map(format_change, case.interval or ())),
+                interval_text(case),
                 str(case.processes or ""),
-                *[_memory_text(case)] * has_memory,
+                *[memory_text(case)] * has_memory,
             ]
-            label = _label(case.name, case.params, case.impl if several else None)
-            table.add_row(label, Text(_verdict_text(case), _STYLES.get(case.verdict, "")), *map(Text, cells))
+            label = short_label(case.name, case.params, case.impl if several else None)
+            table.add_row(label, Text(verdict_text(case), _STYLES.get(case.verdict, "")), *map(Text, cells))
         self._console.print(table)
+        self._show_kernel_changes(cases)
+
+    def _show_kernel_changes(self, cases: Sequence[Case]) -> None:
+        """Cases that share their kernels are named together."""
+        sharing = defaultdict(list)
+        for case in cases:
+            if case.kernel_changes and case.verdict in ("regressed", "wrong", "failed"):
+                sharing[tuple(case.kernel_changes)].append(case)
+        for sentences, (first, *others) in list(sharing.items())[:_MOST_FAULTS]:
+            more = f" and {len(others)} more" * bool(others)
+            self._line(f"CUDA kernels of {short_label(first.name, first.params, None)}{more}:")
+            for sentence in sentences:
+                self._line(f"  {sentence}")
 
     def _show_faults(self, cases: Sequence[Case]) -> None:
         faulty = [case for case in cases if case.verdict in ("wrong", "failed")]
         for case in faulty[:_MOST_FAULTS]:
-            self._line(f"\n{case.verdict}: {_label(case.name, case.params, case.impl)}", "red")
+            self._line(f"\n{case.verdict}: {short_label(case.name, case.params, case.impl)}", "red")
             for line in (case.error or "").splitlines():
                 self._line(f"  {line}")
             self._line(f"  Reproduce: {case.reproduce}")
@@ -150,15 +163,15 @@ class Terminal:
         self._console.print(Text(printable(text), style.strip()), soft_wrap=True)
 
 
-def _table(*figures: str) -> Table:
+def new_table(*figures: str, subject: str = "case") -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("case", overflow="fold")
+    table.add_column(subject, overflow="fold")
     for name in figures:
         table.add_column(name, justify="right", no_wrap=True)
     return table
 
 
-def _label(name: str, params: Mapping[str, Any], impl: str | None) -> Text:
+def short_label(name: str, params: Mapping[str, Any], impl: str | None) -> Text:
     unusual = {axis: value for axis, value in params.items() if _USUAL.get(axis) != value}
     return Text(printable(f"{f'{impl}: ' if impl else ''}{name} {format_params(unusual)}"))
 
@@ -171,19 +184,9 @@ def _best_peers(rows: Sequence[Measurement]) -> dict[str, list[tuple[float, str]
     return times
 
 
-def _describe_run(run: Run) -> str:
+def describe_run(run: Run) -> str:
     where = f" at {run.commit.sha[:7]}{' with local changes' * run.dirty}" if run.commit else ""
     device = run.machine.name if run.machine.device in run.machine.name else run.machine.device
     return (
         f"{run.project}{where} on {device}, which copies {(run.machine.copy_bytes_per_s or 0) / 1e9:.1f} GB/s"
     )
-
-
-def _verdict_text(case: Case) -> str:
-    return f"{case.verdict} (fixed: base {case.base_status})" if case.is_fixed else case.verdict
-
-
-def _memory_text(case: Case) -> str:
-    if case.memory is None or case.memory.verdict == "unchanged":
-        return ""
-    return f"{filesize.decimal(case.memory.base_bytes)} to {filesize.decimal(case.memory.head_bytes)}"

@@ -68,10 +68,7 @@ class Inputs:
         return torch.randint(low, high, (count,), generator=self._generator)
 
     def _empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        if self._case["layout"] == "contiguous" or len(shape) < 3:
-            return torch.empty(shape, dtype=dtype, device=self._device)
-        order = (0, *range(2, len(shape)), 1)
-        return torch.empty_permuted(shape, order, dtype=dtype, device=self._device)
+        return empty_input(shape, dtype, self._case["layout"], self._device)
 
     def _made(self, make: Function) -> list[Tensor]:
         torch.manual_seed(int(torch.randint(2**31, (), generator=self._generator)))
@@ -83,6 +80,13 @@ class Inputs:
         except Exception as error:
             message = f"{self._case['inputs']}(shapes, dtype, device) must return tensors"
             raise Refused("invalid_case", f"{message}: {type(error).__name__}: {error}") from None
+
+
+def empty_input(shape: Sequence[int], dtype: torch.dtype, layout: str, device: torch.device) -> Tensor:
+    if layout == "contiguous" or len(shape) < 3:
+        return torch.empty(shape, dtype=dtype, device=device)
+    order = (0, *range(2, len(shape)), 1)
+    return torch.empty_permuted(shape, order, dtype=dtype, device=device)
 
 
 def _flat(tensor: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 from .devices import Device, open_device
 from .loading import Implementation
+from .machine_code import Whereabouts, whereabouts
 from .protocol import CaseSpec, Channel, Checks, Closed, Opened, Refused, Source, Survey
 from .survey import default_args, problem, survey
 from .trial import Trial
@@ -34,6 +35,9 @@ class Handlers:
 
     def default_args(self, case: CaseSpec) -> list[str]:
         return default_args(case, self._implementation.reference(case))
+
+    def machine_code(self, module: str, cases: list[CaseSpec], architecture: str, device: str) -> Whereabouts:
+        return whereabouts(self._implementation, module, cases, architecture, device)
 
     def open(self, case: CaseSpec, seed: int, checks: Checks) -> Opened:
         self._trial = Trial(case, self._implementation, self._device, seed, checks)

@@ -1,0 +1,1 @@
+"""What the compiler made of CUDA kernels, read from their binaries. Needs no GPU."""
