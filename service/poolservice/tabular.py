@@ -2,11 +2,13 @@
 
 import csv
 import io
-import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
+
+from pydantic_core import to_json
 
 from poolservice.run_format import param_text
 
@@ -17,6 +19,7 @@ _NEEDS_MARK = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|['\t\r\n]|\Z")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
 
 
+@lru_cache(maxsize=4096)
 def marked_text(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{text}" if _NEEDS_MARK.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
@@ -27,42 +30,51 @@ def plain_text(cell: str) -> str:
     return cell.removeprefix("'")
 
 
-def param_columns(params: Mapping[str, Any]) -> dict[str, str]:
-    return {PARAM_PREFIX + axis: param_text(value) for axis, value in params.items()}
-
-
 def flatten(record: Row) -> dict[str, Any]:
-    """Spread nested objects over columns such as `commit.sha` and `params.dtype`."""
-    row: dict[str, Any] = {}
+    """Spread nested objects over columns such as `commit.sha` and `params.dtype`. Parameters come last."""
+    row = {}
     for key, value in record.items():
-        if key == "params":
-            row |= param_columns(value)
-        elif isinstance(value, dict):
-            row |= {f"{key}.{inner}": cell for inner, cell in flatten(value).items()}
-        else:
+        if not isinstance(value, dict):
             row[key] = value
+        elif key != "params":
+            row |= {f"{key}.{inner}": cell for inner, cell in flatten(value).items()}
+    for axis, value in record.get("params", {}).items():
+        row[PARAM_PREFIX + axis] = value if _is_plain(value) else param_text(value)
     return row
 
 
-def csv_text(rows: Iterable[Iterable[Any]]) -> str:
-    """Return lines of CSV. None is an empty cell, and a list is JSON."""
+def _is_plain(value: Any) -> bool:
+    return type(value) in (str, int) or (isinstance(value, float) and not value.is_integer())
+
+
+def columns_of(rows: Iterable[Row]) -> list[str]:
+    """An object that is null in some rows has only its inner columns."""
+    found = dict.fromkeys(column for row in rows for column in row)
+    outer = {column.partition(".")[0] for column in found if "." in column}
+    return [column for column in found if column not in outer]
+
+
+def csv_pieces(columns: Sequence[str], batches: Iterable[Iterable[Row]]) -> Iterator[str]:
+    """Yield the header, and then the lines of each batch of flat rows. None is empty, and a list is JSON."""
+    yield _lines([columns])
+    for batch in batches:
+        yield _lines(map(row.get, columns) for row in batch)
+
+
+def _lines(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    csv.writer(text).writerows(
+        [write(cell) if (write := _WRITERS.get(type(cell))) else cell for cell in row] for row in rows
+    )
     return text.getvalue()
 
 
-def csv_table(records: Iterable[Row], columns: Sequence[str] = ()) -> str:
-    """Return a header and a line for each record. `columns` head a table that has no records."""
-    rows = list(map(flatten, records))
-    header = list(dict.fromkeys(column for row in rows for column in row)) or columns
-    return csv_text([header, *(map(row.get, header) for row in rows)])
+def _json_text(value: Any) -> str:
+    return to_json(value).decode()
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        return marked_text(value)
-    if isinstance(value, datetime):
-        return value.isoformat()
-    if isinstance(value, list | tuple | bool):
-        return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-    return value
+_WRITERS: dict[type, Any] = {
+    str: marked_text,
+    datetime: datetime.isoformat,
+    **dict.fromkeys((bool, list, tuple, dict), _json_text),
+}

@@ -153,7 +153,7 @@ def test_whatever_is_accepted_can_be_shown(client, path, value, name):
         ("compare?project=p&head=abcd1&head=abcd2", 422, "head"),
         ("history?project=p&base=abcd1", 422, "base"),
         ("nothing", 404, "URL"),
-        ("runs", 405, "URL"),
+        ("runs", 422, "project"),
     ],
 )
 def test_every_error_has_one_format(client, store, url, status, place):

@@ -13,10 +13,19 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from poolservice.api import alert_routes, import_routes, routes
+from poolservice.api import (
+    alert_routes,
+    compare_routes,
+    health,
+    import_routes,
+    project_routes,
+    run_routes,
+    series_routes,
+)
 from poolservice.api.access import Access
 from poolservice.api.bodies import Turns
 from poolservice.api.guard import Guard
+from poolservice.api.metrics import Metered, Metrics
 from poolservice.api.problems import error_response
 from poolservice.api.query import refuse_ignored_parameters
 from poolservice.api.replies import errors
@@ -33,11 +42,14 @@ def create_api(access: Access) -> FastAPI:
     app.state.access = access
     app.state.comparisons = ComparisonCache()
     app.state.turns = Turns()
+    app.state.metrics = Metrics()
     app.include_router(_version_1())
+    app.include_router(health.router)
     for kind in (ServiceError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, error_response)
     app.add_middleware(GZipMiddleware, compresslevel=1)
     app.add_middleware(Guard, checks_host=not access.reads_need_token)
+    app.add_middleware(Metered, metrics=app.state.metrics)
     _describe_runs(app)
     return app
 
@@ -51,7 +63,7 @@ def _version_1() -> APIRouter:
         ],
         responses=errors(401, 403, 404, 422, 503),
     )
-    for module in (routes, alert_routes, import_routes):
+    for module in (project_routes, run_routes, series_routes, compare_routes, alert_routes, import_routes):
         router.include_router(module.router)
     return router
 

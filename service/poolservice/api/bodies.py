@@ -26,6 +26,14 @@ class Turns:
     def __init__(self) -> None:
         self.threads = CapacityLimiter(_UPLOAD_THREADS)
         self.large = Lock()
+        self.health = CapacityLimiter(1)
+
+
+async def alone(request: Request, work: Callable[[], Outcome]) -> Outcome:
+    """Do work that holds a large run in memory, in a thread, once no other request does."""
+    turns: Turns = request.app.state.turns
+    async with turns.large:
+        return await to_thread.run_sync(work, limiter=turns.threads)
 
 
 async def with_body(request: Request, work: Callable[[bytes], Outcome]) -> Outcome:
@@ -43,8 +51,7 @@ async def with_body(request: Request, work: Callable[[bytes], Outcome]) -> Outco
         small_bytes = min(_SMALL_BYTES, limits.BODY_BYTES)
         done = await to_thread.run_sync(work_if_within, small_bytes, limiter=turns.threads)
         if not done:
-            async with turns.large:
-                done = await to_thread.run_sync(work_if_within, limits.BODY_BYTES, limiter=turns.threads)
+            done = await alone(request, lambda: work_if_within(limits.BODY_BYTES))
     if not done:
         raise _too_large()
     return done[0]

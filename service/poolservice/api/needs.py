@@ -1,18 +1,20 @@
 """What a route can ask for, by annotating a parameter."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Query, Request
 
+from poolservice import limits
 from poolservice.api.access import Access, Caller
+from poolservice.browsing import Selection
 from poolservice.compare.cache import ComparisonCache
 from poolservice.fields import Name
 from poolservice.store import Store
+from poolservice.store.series_index import parse_params
 
 Item = TypeVar("Item")
-REF = "A SHA, at least its first 4 digits, or a branch."
 
 
 # Dependencies that never wait are async, which spares them a thread.
@@ -42,6 +44,11 @@ def _writer(request: Request, access: TheAccess) -> Caller:
     return access.writer(request)
 
 
+def _caller(request: Request, access: TheAccess) -> Caller:
+    return access.caller(request)
+
+
+TheCaller = Annotated[Caller, Depends(_caller)]
 Writer = Annotated[Caller, Depends(_writer)]
 
 
@@ -66,6 +73,28 @@ async def _page(
     return Page(limit, offset)
 
 
+async def _machines(machine: Name | None = None, device: Name | None = None) -> Selection:
+    return Selection(machine=machine, device=device)
+
+
+Machines = Annotated[Selection, Depends(_machines)]
+
+
+async def _cases(
+    machines: Machines,
+    name: Name | None = None,
+    impl: Name | None = None,
+    param: Annotated[
+        list[str] | None,
+        Query(max_length=limits.ENTRIES_PER_MAP, description="`AXIS=VALUE`; may be repeated."),
+    ] = None,
+) -> Selection:
+    parse_params(param or ())
+    return replace(machines, name=name, impl=impl, param=param or ())
+
+
+Cases = Annotated[Selection, Depends(_cases)]
+Ref = Annotated[Name | None, Query(description="A SHA, at least its first 4 digits, or a branch.")]
 TheStore = Annotated[Store, Depends(_store)]
 Comparisons = Annotated[ComparisonCache, Depends(_comparisons)]
 ReadableProject = Annotated[str, Depends(_readable_project)]

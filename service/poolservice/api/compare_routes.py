@@ -1,0 +1,69 @@
+"""The endpoint for comparisons."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from poolservice.api.needs import Cases, Comparisons, ReadableProject, Ref, TheStore
+from poolservice.api.replies import CSV, Format, list_reply
+from poolservice.browsing import Selection
+from poolservice.catalog import catalog_of
+from poolservice.compare import stored
+from poolservice.comparison import Case, Comparison, Verdict
+from poolservice.errors import InvalidInput
+from poolservice.fields import Name
+from poolservice.run_format import param_text
+
+router = APIRouter(tags=["comparisons"])
+BaseMachine = Annotated[Name | None, Query(description="Take the base from this other machine.")]
+
+
+@router.get("/compare", response_model=Comparison, responses=CSV)
+def compare(
+    store: TheStore,
+    comparisons: Comparisons,
+    project: ReadableProject,
+    cases: Cases,
+    format: Format,
+    head: Ref = None,
+    base: Ref = None,
+    run: Annotated[Name | None, Query(description="One run's id, in place of `head`.")] = None,
+    group: Annotated[Name | None, Query(description="The shards of one job, in place of `head`.")] = None,
+    base_machine: BaseMachine = None,
+    base_device: BaseMachine = None,
+    verdict: Annotated[list[Verdict] | None, Query(description="May be repeated.")] = None,
+    limit: Annotated[int | None, Query(ge=0, description="Return only the worst cases.")] = None,
+    offset: Annotated[int, Query(ge=0, description="Cases to skip.")] = 0,
+) -> Response:
+    """Compare a commit, a run or a group with its baseline. Filters on cases leave the summary whole."""
+    machine, device = cases.machine, cases.device
+    if sum(map(bool, (head, run, group))) != 1:
+        raise InvalidInput("head", "give one of `head`, `run` and `group`")
+    if not head and (base or machine or device or base_machine or base_device):
+        raise InvalidInput(
+            "head", "a run or a group has its own base and machine; give `head` to choose them"
+        )
+    with store.reader() as reader:
+        catalog = catalog_of(reader, project)
+        if head and (base_machine or base_device):
+            ours = catalog.one_machine(machine, device, "machine")
+            theirs = catalog.one_machine(base_machine or ours.name, base_device, "base_machine")
+            prepared = stored.prepare_machines(catalog, head, base, ours, theirs)
+        elif head:
+            prepared = stored.prepare_commits(catalog, head, base, machine, device)
+        else:
+            prepared = stored.prepare_run(catalog, run) if run else stored.prepare_group(catalog, group or "")
+        whole = comparisons.comparison(reader, catalog, *prepared)
+    subjects, peers = (_matching(found, cases, verdict) for found in (whole.cases, whole.peers))
+    shown = whole.model_copy(update={"cases": subjects[offset:][:limit], "peers": peers[offset:][:limit]})
+    return list_reply(format, shown, shown.cases, len(subjects), Case)
+
+
+def _matching(cases: list[Case], selection: Selection, verdicts: list[Verdict] | None) -> list[Case]:
+    if verdicts:
+        cases = [case for case in cases if case.verdict in verdicts]
+    if selection.name or selection.impl:
+        cases = [c for c in cases if selection.name in (None, c.name) and selection.impl in (None, c.impl)]
+    if wanted := set(selection.param):
+        cases = [c for c in cases if wanted <= {f"{axis}={param_text(v)}" for axis, v in c.params.items()}]
+    return cases
