@@ -18,19 +18,24 @@ from poolservice.store import Store
 _ALLOCATIONS_PER_COLLECTION = 100_000
 
 
-def create_app(store: Store, *, host: str = "127.0.0.1") -> FastAPI:
+def create_app(store: Store, *, host: str = "127.0.0.1", private: bool = False) -> FastAPI:
     """Build the application for the address it will listen on. Off loopback, reads need a token too."""
-    access = Access(store, reads_need_token=not is_loopback(host))
+    access = Access(store, reads_need_token=private or not is_loopback(host))
     app = create_api(access)
     add_pages(app, access)
     return app
 
 
 def serve(
-    store: Store, *, host: str = "127.0.0.1", port: int = 8000, on_ready: Callable[[str], object] = print
+    store: Store,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    private: bool = False,
+    on_ready: Callable[[str], object] = print,
 ) -> None:
     """Serve until interrupted. `on_ready` gets the URL once it listens. Port 0 is any free one."""
-    app = create_app(store, host=host)
+    app = create_app(store, host=host, private=private)
     with _listen(host, port) as listener, suppress(KeyboardInterrupt):
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5))
         # A large run is a million small objects with no cycles. Scanning them again and again is waste.

@@ -117,7 +117,7 @@ def _axes(found: Iterable[Series]) -> dict[str, AxisType]:
     types: dict[str, set[type]] = defaultdict(set)
     for series in found:
         for axis, value in series.params.items():
-            types[axis].add(str if type(value) is int and abs(value) > 2**53 else type(value))
+            types[axis].add(str if isinstance(value, int | float) and abs(value) > 2**53 else type(value))
     if len(types) > _MOST_AXES:
         raise InvalidInput("name", f"these series have over {_MOST_AXES:,} parameters in all; select fewer")
     return {

@@ -39,12 +39,15 @@ def flatten(record: Row) -> dict[str, Any]:
         elif key != "params":
             row |= {f"{key}.{inner}": cell for inner, cell in flatten(value).items()}
     for axis, value in record.get("params", {}).items():
-        row[PARAM_PREFIX + axis] = value if _is_plain(value) else param_text(value)
+        row[PARAM_PREFIX + axis] = value if type(value) in (str, int) else _param_cell(value)
     return row
 
 
-def _is_plain(value: Any) -> bool:
-    return type(value) in (str, int) or (isinstance(value, float) and not value.is_integer())
+def _param_cell(value: Any) -> float | str:
+    """Numbers stay numbers. As text, each cell is what `param_text` gives."""
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value
+    return param_text(value)
 
 
 def columns_of(rows: Iterable[Row]) -> list[str]:

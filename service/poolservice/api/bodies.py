@@ -15,6 +15,7 @@ from poolservice.errors import InvalidInput, TooLarge, Unavailable, UnknownEncod
 
 Outcome = TypeVar("Outcome")
 READS_OWN_BODY = "poolbench.reads_own_body"
+VALUES_PER_BODY = 5_000_000  # A list or an object counts as four.
 _WAITING_BYTES = 2**20  # A larger upload waits for its turn on disk.
 _SMALL_BYTES = 2 * 2**20
 _UPLOAD_THREADS = 2  # One parses while the other waits for the database.
@@ -46,7 +47,7 @@ async def with_body(request: Request, work: Callable[[bytes], Outcome]) -> Outco
 
         def work_if_within(most_bytes: int) -> list[Outcome]:
             body = _read(spool, is_zipped, most_bytes + 1)
-            return [work(body)] if len(body) <= most_bytes else []
+            return [work(_not_too_dense(body))] if len(body) <= most_bytes else []
 
         small_bytes = min(_SMALL_BYTES, limits.BODY_BYTES)
         done = await to_thread.run_sync(work_if_within, small_bytes, limiter=turns.threads)
@@ -59,6 +60,13 @@ async def with_body(request: Request, work: Callable[[bytes], Outcome]) -> Outco
 
 def _too_large() -> TooLarge:
     return TooLarge("body", f"it may take {limits.BODY_BYTES // 2**20} MiB unzipped; split it into shards")
+
+
+def _not_too_dense(body: bytes) -> bytes:
+    """Bytes alone do not bound memory: parsed, the three of `[],` take a hundred."""
+    if body.count(b",") + 3 * (body.count(b"[") + body.count(b"{")) > VALUES_PER_BODY:
+        raise TooLarge("body", f"it may hold {VALUES_PER_BODY:,} values; split it into shards")
+    return body
 
 
 def _is_zipped(request: Request) -> bool:

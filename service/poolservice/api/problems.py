@@ -1,12 +1,16 @@
 """One format for every error."""
 
+import logging
+
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from poolservice.errors import InvalidInput, ServiceError, Unauthorized
+from poolservice.errors import InvalidInput, ServiceError, Unauthorized, Unavailable
+
+_log = logging.getLogger("uvicorn.error")
 
 
 class Problem(BaseModel):
@@ -19,6 +23,10 @@ class ErrorBody(BaseModel):
 
 
 def as_service_error(error: Exception) -> ServiceError:
+    if isinstance(error, Unavailable) and error.place == "database":
+        # A driver names hosts and users, and without the database nobody's token can be checked.
+        _log.warning("%s", error)
+        return Unavailable("database", "it cannot be used now; the server's log has the cause")
     if isinstance(error, ServiceError):
         return error
     if isinstance(error, RequestValidationError):
