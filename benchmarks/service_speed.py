@@ -30,11 +30,11 @@ from poolservice.store import Store, open_store, schema
 WIDE, NARROW = 16_000, 1_000  # Cases in a run.
 # For each stage: the machines, and each one's cases and commits.
 STAGES = {
-    "usual": [("wide", WIDE, range(970, 1000)), ("long", NARROW, range(1000))],
+    "usual": [("wide", WIDE, range(970, 1000), 30), ("long", NARROW, range(1000), 40)],
     "tenfold": [
-        (f"other {number}", 4150, range(1000 + 130 * number, 1130 + 130 * number)) for number in range(20)
+        (f"other {number}", 4150, range(1000 + 130 * number, 1130 + 130 * number), 1) for number in range(20)
     ]
-    + [("long", NARROW, range(-2500, 0))],
+    + [("long", NARROW, range(-2500, 0), 1)],
 }
 
 
@@ -60,21 +60,21 @@ def run_body(machine: str, commit: int, cases: int) -> bytes:
     return json.dumps(run | {"commit": told | {"time": 1.7e9 + 3600 * commit}}).encode()
 
 
-def fill(store: Store, machine: str, cases: int, commits: range) -> None:
-    """Upload 30 runs, and let the database copy them to the older commits, which is ten times as fast."""
+def fill(store: Store, machine: str, cases: int, commits: range, uploads: int) -> None:
+    """Upload some runs, and let the database copy them to the older commits, which is ten times as fast."""
     with store.reader() as reader:
         joined = sa.select(schema.runs.c.sha, schema.runs.c.id).join(schema.machines)
         stored = dict(reader.connection.execute(joined.where(schema.machines.c.name == machine)).all())
     for age, commit in enumerate(reversed(commits)):
         if sha(commit) in stored:
             continue
-        store.add_run(parse_run(run_body(machine, commit, cases if age < 30 else 1)))
+        store.add_run(parse_run(run_body(machine, commit, cases if age < uploads else 1)))
         with store.database.writing("project p") as connection:
             stored[sha(commit)] = run_id = connection.scalar(sa.select(sa.func.max(schema.runs.c.id)))
-            for table in (schema.results, schema.run_medians) if age >= 30 else ():
+            for table in (schema.results, schema.run_medians) if age >= uploads else ():
                 connection.execute(sa.delete(table).filter_by(run_id=run_id))
                 copy = sa.select(sa.literal(run_id), *list(table.c)[1:])
-                copy = copy.where(table.c.run_id == stored[sha(commits[-1 - age % 30])])
+                copy = copy.where(table.c.run_id == stored[sha(commits[-1 - age % uploads])])
                 connection.execute(sa.insert(table).from_select(table.c.keys(), copy))
             connection.execute(sa.update(schema.runs).filter_by(id=run_id).values(result_count=cases))
 

@@ -20,6 +20,9 @@ def upgrade() -> None:
     op.create_index("ix_commits_project_id_told_by", "commits", ["project_id", "told_by"])
     op.create_index("ix_runs_project_id_id", "runs", ["project_id", "id"])
     op.create_index("ix_series_machine_id_id", "series", ["machine_id", "id"])
+    with op.batch_alter_table("results", table_kwargs={"sqlite_with_rowid": False}) as results:
+        results.drop_constraint("fk_results_run_id", type_="foreignkey")
+        results.drop_constraint("fk_results_series_id", type_="foreignkey")
     op.create_table(
         "archived_series",
         sa.Column("series_id", sa.Integer, sa.ForeignKey("series.id"), primary_key=True, autoincrement=False),

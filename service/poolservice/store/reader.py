@@ -20,7 +20,7 @@ from poolservice.store.schema import commits, machines, projects, results, run_m
 from poolservice.store.series_index import SeriesIndex
 
 Record = TypeVar("Record", Project, StoredMachine, StoredRun, Series)
-_RESULTS_WITH_SERIES = results.join(series)
+_RESULTS_WITH_SERIES = results.join(series, results.c.series_id == series.c.id)
 _ROWS_AT_ONCE = 5000
 
 

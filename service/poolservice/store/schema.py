@@ -106,8 +106,9 @@ runs = sa.Table(
 results = sa.Table(
     "results",
     metadata,
-    sa.Column("run_id", sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
-    sa.Column("series_id", sa.ForeignKey("series.id"), primary_key=True),
+    # No foreign keys: checking them row by row took a third of the time that Postgres needs for a run.
+    sa.Column("run_id", sa.Integer, primary_key=True),
+    sa.Column("series_id", sa.Integer, primary_key=True),
     sa.Column("status", sa.Text, nullable=False),
     sa.Column("role", sa.Text, nullable=False),
     sa.Column("samples", sa.LargeBinary, nullable=False),
