@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
+from poolbench.ci import Job, PullRequest, current_job
 from poolbench.errors import ToolError
 from poolservice.limits import NAME_CHARS
 from poolservice.run_format import Ancestor, Commit
@@ -25,11 +26,20 @@ _REMOTE = re.compile(
     r"(?(scheme)(?P<port>:[0-9]+)?/|:/?)(?P<path>[\w.~%+-]+(?:/[\w.~%+-]+)*)",
     re.ASCII | re.IGNORECASE,
 )
-_FETCH_HISTORY = "This is a shallow clone: run `git fetch --unshallow` (actions/checkout: `fetch-depth: 0`)"
+_FETCH_HISTORY = (
+    "This is a shallow clone: run `git fetch --unshallow` "
+    "(actions/checkout: `fetch-depth: 0`; GitLab: `GIT_DEPTH: 0`)"
+)
 
 
 def environment_outside_hooks() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+
+
+def _proposed_branch(pull: PullRequest, default_branch: str | None) -> str:
+    """A fork's branch may have the name of one of ours, and must not join that one's history."""
+    is_own_name = not pull.is_from_fork and pull.source_branch != default_branch
+    return pull.source_branch if is_own_name else f"pull/{pull.number}"
 
 
 class Repository:
@@ -99,6 +109,8 @@ class Repository:
         return f"{start}/{found['path']}"
 
     def guess_default_branch(self) -> str | None:
+        if self._job and self._job.default_branch:
+            return self._job.default_branch
         remote = self._ask("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD") or ""
         name = remote.removeprefix("refs/remotes/origin/")
         usual = next((usual for usual in _USUAL_DEFAULTS if self._tips(usual)), None)
@@ -107,6 +119,13 @@ class Repository:
         return usual if not name or (is_topic and (usual or self._is_shallow)) else name
 
     def merge_base(self, sha: str, branch: str | None) -> str:
+        """Return where `sha` left `branch`; in a pull request's job, where it left the target branch."""
+        if pull := self._pull_request_of(sha):
+            branch = pull.target_branch
+            if base := self._known_base(sha, pull):
+                if self.find(base) is None:
+                    raise ToolError(f"the merge-base with {branch} was not fetched. {_FETCH_HISTORY}")
+                return base
         if branch is None or not (tips := self._tips(branch)):
             name = branch or "main"
             raise ToolError(
@@ -156,14 +175,40 @@ class Repository:
     def _branch(self, sha: str, default_branch: str | None, ref: str | None) -> str | None:
         if ref and sha in self._tips(name := ref.removeprefix("origin/")) and name != "HEAD":
             return name
+        if pull := self._pull_request_of(sha):
+            return _proposed_branch(pull, default_branch)
         if sha == self.find("HEAD"):
-            names = [self._ask("branch", "--show-current"), *map(os.environ.get, _CI_BRANCH_VARIABLES)]
+            pull = self._job.pull if self._job else None
+            told = (
+                [_proposed_branch(pull, default_branch)]
+                if pull
+                else map(os.environ.get, _CI_BRANCH_VARIABLES)
+            )
+            names = [self._ask("branch", "--show-current"), *told]
             if current := next(filter(None, names), None):
                 return current
         for tip in self._tips(default_branch) if default_branch else []:
             if sha in self.run("rev-list", "--first-parent", tip, "--not", f"{sha}^@", "--").split():
                 return default_branch
         return None
+
+    @cached_property
+    def _job(self) -> Job | None:
+        """The CI job, unless it is about some other repository."""
+        job = current_job()
+        commits = [job.commit, job.pull and job.pull.head] if job else []
+        return job if any(sha and self.find(sha) for sha in commits) else None
+
+    def _pull_request_of(self, sha: str) -> PullRequest | None:
+        pull = self._job.pull if self._job else None
+        return pull if pull and sha in (pull.head, pull.merge) else None
+
+    def _known_base(self, sha: str, pull: PullRequest) -> str | None:
+        if sha == pull.head:
+            return pull.merge_base
+        # The forge's merge holds all of its first parent, so only against that is the change the request's.
+        parents = self._recorded_parents(sha)
+        return parents[0] if len(parents) == 2 else None
 
     def _tips(self, branch: str) -> list[str]:
         return list(filter(None, map(self.find, (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"))))

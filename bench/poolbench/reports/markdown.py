@@ -13,6 +13,7 @@ _MARKS = {"broken": "❌", "regressed": "❌", "clean": "✅", "undecided": "❔
 _OPEN_ROWS = 20
 _MOST_REMARKS = 10
 _MOST_FAULTS = 5
+_MOST_KERNELS = 50
 
 
 class _Section(NamedTuple):
@@ -27,13 +28,14 @@ class _Section(NamedTuple):
 def render_markdown(comparison: Comparison, *, most_bytes: float = math.inf, link: str | None = None) -> str:
     """Return at most `most_bytes` of UTF-8, given room for the verdict. `link` leads to the whole report."""
     axes = wording.telling_axes(comparison)
-    changed = [case for case in comparison.cases if wording.has_changed(case)]
-    unsure = [c for c in comparison.cases if c.verdict == "inconclusive" and not wording.has_changed(c)]
+    changed = wording.changed_cases(comparison)
+    unsure = wording.quiet_cases(comparison, "inconclusive")
     sections = [
         _Section(f"- {markup.text(remark)}" for remark in wording.remarks(comparison)[:_MOST_REMARKS]),
         _table(changed[:_OPEN_ROWS], axes),
         _Section(_explanations(comparison, axes)),
         _table(changed[_OPEN_ROWS:], axes, fold=counted(len(changed) - _OPEN_ROWS, "more case")),
+        _kernel_table(comparison),
         _table(unsure, axes, fold=counted(len(unsure), "inconclusive case")),
     ]
     parts = [
@@ -88,18 +90,34 @@ def _side(side: Revision) -> str:
 def _table(cases: Sequence[Case], axes: set[str], fold: str | None = None) -> _Section:
     has_memory = any(map(wording.memory_text, cases))
     figures = ["Base", "Head", "Change", "Interval", "Threshold", *["Peak memory"] * has_memory]
-    opening = markup.table_head(["Case", "Verdict"], figures) + "\n"
     rows = (markup.row(_cells(case, axes)[: 2 + len(figures)]) for case in cases)
-    if fold:
-        return _Section(rows, f"<details><summary>{fold}</summary>\n\n{opening}", "\n\n</details>", True)
-    return _Section(rows, opening, lists_cases=True)
+    table = _Section(rows, markup.table_head(["Case", "Verdict"], figures) + "\n", lists_cases=True)
+    return _folded(table, fold) if fold else table
+
+
+def _kernel_table(comparison: Comparison) -> _Section:
+    changes = comparison.kernel_changes
+    rows = (
+        markup.row(
+            [markup.code(c.name), markup.code(c.architecture), markup.text(c.text), ", ".join(c.faults)]
+        )
+        for c in changes[:_MOST_KERNELS]
+    )
+    table = _Section(rows, markup.table_head(["Kernel", "Architecture", "Change", "Fault"]) + "\n")
+    return _folded(table, f"Compiled kernels that differ: {len(changes):,}")
+
+
+def _folded(section: _Section, title: str) -> _Section:
+    opening = f"<details><summary>{title}</summary>\n\n{section.opening}"
+    return section._replace(opening=opening, closing="\n\n</details>")
 
 
 def _cells(case: Case, axes: set[str]) -> list[str]:
     # Any unit but seconds is the user's own text.
     value = str if case.unit == "s" else markup.text
+    compiled = [f"Compiled: {markup.text(sentence)}" for sentence in case.kernel_changes]
     return [
-        markup.code(wording.case_label(case, axes)),
+        "<br>".join([markup.code(wording.case_label(case, axes)), *compiled]),
         wording.verdict_text(case),
         value(format_value(case.base_value, case.unit)),
         value(format_value(case.head_value, case.unit)),

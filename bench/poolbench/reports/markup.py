@@ -64,6 +64,11 @@ def table_head(words: Sequence[str], figures: Sequence[str] = ()) -> str:
     return row([*words, *figures]) + "\n" + row([*[":--"] * len(words), *["--:"] * len(figures)])
 
 
+def inert_in_logs(document: str) -> str:
+    """Return HTML or XML that means the same, and holds no workflow command."""
+    return document.replace("##[", "##&#91;").replace("::", ":&#58;")
+
+
 def _defused(raw: str, most: int) -> str:
     shown = printable(raw)
     if len(shown) > most:  # The end of a traceback holds the cause.

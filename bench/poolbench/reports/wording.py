@@ -6,10 +6,10 @@ from poolservice.comparison import Case, Comparison
 from poolservice.measurements import format_change, format_params
 
 
-def case_label(case: Case, comparison_axes: set[str]) -> str:
-    """Name a case. `comparison_axes` is from `telling_axes`."""
-    impl = f"{case.impl}: " * ("impl" in comparison_axes)
-    machine = f" on {case.machine} ({case.device})" * ("machine" in comparison_axes)
+def case_label(case: Case, axes: set[str]) -> str:
+    """Name a case. `axes` is from `telling_axes`."""
+    impl = f"{case.impl}: " * ("impl" in axes)
+    machine = f" on {case.machine} ({case.device})" * ("machine" in axes)
     return f"{impl}{case.name} {format_params(case.params)}".rstrip() + machine
 
 
@@ -50,6 +50,14 @@ def memory_text(case: Case) -> str:
     return f"{filesize.decimal(case.memory.base_bytes)} to {filesize.decimal(case.memory.head_bytes)}"
 
 
-def has_changed(case: Case) -> bool:
-    """Whether a case needs a reader's eye. Noise does not."""
+def changed_cases(comparison: Comparison) -> list[Case]:
+    """Return the cases that need a reader's eye. Noise does not."""
+    return [case for case in comparison.cases if _has_changed(case)]
+
+
+def quiet_cases(comparison: Comparison, verdict: str) -> list[Case]:
+    return [case for case in comparison.cases if case.verdict == verdict and not _has_changed(case)]
+
+
+def _has_changed(case: Case) -> bool:
     return case.verdict not in ("unchanged", "inconclusive") or case.is_fixed or bool(memory_text(case))

@@ -1,0 +1,119 @@
+"""Where a report's comparison comes from: files, a database or a server."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from poolbench.errors import ToolError
+from poolbench.reports.markup import one_line
+from poolservice.comparison import Comparison
+from poolservice.errors import InvalidInput
+from poolservice.run_format import Run
+
+_MOST_BYTES = 256 * 2**20
+_WHAT_IS_READ = "Give the output of `compare --json`, or run documents"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A stored comparison, in the words of the API's query."""
+
+    head: str | None = None
+    base: str | None = None
+    machine: str | None = None
+    group: str | None = None
+    run: str | None = None
+
+
+def from_files(names: Sequence[str]) -> Comparison:
+    """Read one comparison, or judge runs together. `-` is stdin."""
+    documents = [document for name in names for document in _documents(name)]
+    runs = [document for document in documents if isinstance(document, Run)]
+    if isinstance(documents[0], Comparison) and len(documents) == 1:
+        return documents[0]
+    if len(runs) < len(documents):
+        raise ToolError(
+            "a comparison is judged already, and cannot be joined to others. "
+            "For shards, give the files that `compare --shard I/N --save FILE` writes"
+        )
+    if all(run.base for run in runs):
+        from poolservice.compare.shards import compare_shards
+
+        return compare_shards(runs)
+    if len({(run.project, run.base is None) for run in runs}) > 1:
+        raise ToolError("the runs must be of one project, and either all paired or all unpaired")
+    return _compare_unpaired(runs)
+
+
+def from_store(selection: Selection, project: str | None, db: str | None, server: str | None) -> Comparison:
+    from poolbench.workspace import Workspace
+
+    workspace = Workspace(Path.cwd())
+    project = project or workspace.file.config.project
+    # The store knows SHAs and branches, while git also knows HEAD~2 and tags.
+    head, base = (
+        (ref and workspace.repository and workspace.repository.find(ref)) or ref
+        for ref in (selection.head, selection.base)
+    )
+    if server:
+        from poolbench.connection import Connection
+
+        query = asdict(selection) | {"head": head, "base": base}
+        with Connection(server) as connection:
+            return connection.get(Comparison, "compare", project=project, **query)
+
+    from poolbench.destinations import open_database
+    from poolservice.compare.stored import compare_commits, compare_group, compare_run
+
+    with open_database(workspace, db) as store:
+        if head:
+            return compare_commits(store, project, head, base, selection.machine)
+        if selection.group:
+            return compare_group(store, project, selection.group)
+        return compare_run(store, project, selection.run or "")
+
+
+def _documents(name: str) -> list[Comparison | Run]:
+    place = "stdin" if name == "-" else name
+    with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as file:
+        content = file.read(_MOST_BYTES + 1)
+    if len(content) > _MOST_BYTES:
+        raise ToolError(f"{place} is over {_MOST_BYTES // 2**20} MiB")
+    if not content.strip():
+        raise ToolError(f"{place} is empty. Did the command that should have written it fail?")
+    try:
+        parsed = from_json(content)
+    except ValueError as error:
+        raise ToolError(f"{place} is not JSON ({error}). {_WHAT_IS_READ}") from None
+    return [_document(place, item) for item in (parsed if isinstance(parsed, list) and parsed else [parsed])]
+
+
+def _document(place: str, parsed: object) -> Comparison | Run:
+    if not isinstance(parsed, dict) or not parsed.keys() & {"cases", "results"}:
+        raise ToolError(f"{place} is neither a comparison nor a run. {_WHAT_IS_READ}")
+    try:
+        if "results" in parsed:
+            return Run.model_validate(parsed)
+        comparison = Comparison.model_validate(parsed)
+    except ValidationError as error:
+        raise ToolError(f"{place}: {one_line(str(InvalidInput.from_pydantic(error.errors())))}") from None
+    if len(comparison.cases) != sum(comparison.summary.values()):
+        raise ToolError(f"{place} lacks cases that its summary counts. Ask the API for it without `limit`")
+    return comparison
+
+
+def _compare_unpaired(runs: Sequence[Run]) -> Comparison:
+    """The last run's tree is the head. A store of just these runs finds its baseline among the others."""
+    from poolservice.compare.stored import compare_group
+    from poolservice.store import open_store
+
+    with TemporaryDirectory() as folder, open_store(f"sqlite:///{folder}/runs.db") as store:
+        for run in runs:
+            store.add_run(run.model_copy(update={"group": "files"}))
+        return compare_group(store, runs[-1].project, "files")
