@@ -104,7 +104,11 @@ class _Forge:
 
     def add_status(self, commit, *, sent, **_):
         is_valid = sent["state"] in self.states and len(sent["description"]) <= self.description_chars
-        if not is_valid or len(sent["context"]) > 255 or max(sent["context"] + sent["description"]) > "\uffff":
+        if (
+            not is_valid
+            or len(sent["context"]) > 255
+            or max(sent["context"] + sent["description"]) > "\uffff"
+        ):
             return 422, {"message": "Validation Failed"}, {}
         if len(self.statuses) >= 1000:
             return 422, {"message": "This SHA and context has reached the maximum number of statuses."}, {}

@@ -37,7 +37,11 @@ def sides(origin, tmp_path, monkeypatch):
 
     def check_out(forge, commit, depth=None, local_branch=None, **job):
         clone = Project(tmp_path)
-        wanted = [f"--depth={depth}", origin.url, commit] if depth else [origin.url, "+refs/heads/*:refs/remotes/origin/*"]
+        wanted = (
+            [f"--depth={depth}", origin.url, commit]
+            if depth
+            else [origin.url, "+refs/heads/*:refs/remotes/origin/*"]
+        )
         clone.git("fetch", *wanted)
         clone.git("checkout", *(["-B", local_branch] if local_branch else ["--detach"]), commit)
         for name in filter(is_of_this_machine, list(os.environ)):
@@ -56,7 +60,12 @@ def sides(origin, tmp_path, monkeypatch):
 @pytest.mark.parametrize("depth", [None, 2])
 def test_a_merge_commit_is_compared_with_the_target_that_it_holds(origin, sides, forge, depth):
     base, head = sides(forge, origin.merge, depth)
-    assert (base.sha, head.sha, head.branch, head.merge_base) == (origin.tip, origin.merge, "topic", origin.tip)
+    assert (base.sha, head.sha, head.branch, head.merge_base) == (
+        origin.tip,
+        origin.merge,
+        "topic",
+        origin.tip,
+    )
 
 
 @pytest.mark.parametrize(("forge", "depth", "job"), [(GitHub, None, {}), (GitLab, 20, {"merge": None})])

@@ -59,22 +59,33 @@ def test_one_call_writes_every_format_and_loads_neither_torch_nor_a_database(tmp
     ],
 )
 def test_only_a_clean_comparison_passes_in_the_status_and_in_junit(run, status):
-    totals = ElementTree.fromstring(report("--junit", "-", given=json.dumps(run), status=status).stdout).attrib
+    totals = ElementTree.fromstring(
+        report("--junit", "-", given=json.dumps(run), status=status).stdout
+    ).attrib
     assert (totals["failures"] == totals["errors"] == "0") == (status == 0)
 
 
 def test_a_regression_is_shown_with_its_compiled_kernels():
-    kernel = {"name": "pool<4>(float*)", "impl": "mine", "architecture": "sm_90", "code": "a", "registers": 40}
+    kernel = {
+        "name": "pool<4>(float*)",
+        "impl": "mine",
+        "architecture": "sm_90",
+        "code": "a",
+        "registers": 40,
+    }
     run = paired_run({"a": 1.3}, kernels=[kernel | {"code": "b", "registers": 72}])
     run["base"]["kernels"] = [kernel]
     for kind in ("--markdown", "--html", "--junit"):
         assert "registers 40 to 72" in report(kind, "-", given=json.dumps(run), status=1).stdout
-    row = next(line for line in report(given=json.dumps(run), status=1).stdout.splitlines() if "| regr" in line)
+    row = next(
+        line for line in report(given=json.dumps(run), status=1).stdout.splitlines() if "| regr" in line
+    )
     assert "`pool<4>`: registers 40 to 72" in row
 
 
 def test_shards_are_one_report_and_a_lost_one_is_no_pass(tmp_path):
-    first, second = saved(tmp_path, paired_run({"a": 1}, shard="1/2"), paired_run({"b": 1.3}, shard="2/2"))
+    shards = [paired_run({"a": 1}, group="g", shard="1/2"), paired_run({"b": 1.3}, group="g", shard="2/2")]
+    first, second = saved(tmp_path, *shards)
     assert verdicts(first, second, status=1) == {"a": "unchanged", "b": "regressed"}
     assert "shard 2 of 2 is missing" in report(first, status=4).stdout
 

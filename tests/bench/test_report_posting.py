@@ -240,7 +240,9 @@ def test_a_push_gets_a_status_and_a_comment_only_where_told(forge):
 
 def test_a_self_hosted_gitlab_is_trusted_by_its_runners_authority(tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    options = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
+    options = (
+        "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
+    )
     command = ["openssl", "req", "-x509", *options.split(), "-keyout", key, "-out", certificate]
     subprocess.run(command, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

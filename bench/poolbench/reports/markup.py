@@ -40,7 +40,7 @@ def text(raw: str) -> str:
         phrase = " ".join(words)
         stem = phrase[:-1] if phrase[-1] in ".,;:" else phrase
         parts.append(phrase if is_plain else code(stem) + phrase.removeprefix(stem))
-    return " ".join(parts)
+    return re.sub(r"^([0-9]+)([.)])", r"\1\\\2", " ".join(parts))  # Or it would begin a list.
 
 
 def block(raw: str) -> str:
@@ -69,9 +69,14 @@ def inert_in_logs(document: str) -> str:
     return document.replace("##[", "##&#91;").replace("::", ":&#58;")
 
 
+def _shortened(raw: str, most: int) -> str:
+    """Keep both ends, as the end of a traceback holds the cause."""
+    return raw if len(raw) <= most else f"{raw[: most // 2]}…{raw[-most // 2 + 1 :]}"
+
+
 def _defused(raw: str, most: int) -> str:
-    shown = printable(raw)
-    if len(shown) > most:  # The end of a traceback holds the cause.
-        shown = f"{shown[: most // 2]}…{shown[-most // 2 + 1 :]}"
+    shown = _shortened(raw, most)
+    if not shown.isprintable():
+        shown = _shortened(printable(shown), most)
     # GitHub's runner obeys the older form of a workflow command anywhere in a line.
     return shown.replace("##[", "## [")

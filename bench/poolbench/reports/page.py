@@ -1,5 +1,7 @@
 """A comparison as one HTML file, which needs no script and fetches nothing."""
 
+from functools import cache
+
 import jinja2
 
 from poolbench.progress import printable
@@ -11,7 +13,8 @@ from poolservice.measurements import format_change, format_value
 _BAR_REACH = 0.25  # The change at either end of a bar.
 
 
-def render_page(comparison: Comparison) -> str:
+@cache
+def _template() -> jinja2.Template:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -21,7 +24,11 @@ def render_page(comparison: Comparison) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     templates.filters |= {"change": format_change, "value": format_value, "on_bar": _on_bar}
-    page = templates.get_template("report.html").render(
+    return templates.get_template("report.html")
+
+
+def render_page(comparison: Comparison) -> str:
+    page = _template().render(
         comparison=comparison,
         axes=wording.telling_axes(comparison),
         changed=wording.changed_cases(comparison),
