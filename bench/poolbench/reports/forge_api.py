@@ -39,7 +39,7 @@ def variable(name: str) -> str:
     raise ToolError(f"{name} is not set")
 
 
-def patiently(operation: Callable[[], Answer]) -> Answer:
+def with_retries(operation: Callable[[], Answer]) -> Answer:
     """Repeat all of an operation after a rate limit or a fault: what it had read may no longer hold."""
 
     def wait_s(state: tenacity.RetryCallState) -> float:

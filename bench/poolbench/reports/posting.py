@@ -12,7 +12,7 @@ from urllib.parse import quote
 from poolbench import ci
 from poolbench.errors import ToolError
 from poolbench.progress import say
-from poolbench.reports.forge_api import Refused, patiently
+from poolbench.reports.forge_api import Refused, with_retries
 from poolbench.reports.forges import Forge, GitHub, GitLab, Status
 from poolbench.reports.markdown import render_markdown
 from poolbench.reports.wording import counts_text
@@ -43,7 +43,7 @@ class Posting:
             with self._noting(what, problems):
                 forge = (GitHub if self.job.forge == "GitHub" else GitLab)(self.job)
                 with closing(forge.api):
-                    say(patiently(partial(step, forge)))
+                    say(with_retries(partial(step, forge)))
         if problems:
             raise ToolError("\n".join(problems))
 

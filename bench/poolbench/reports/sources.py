@@ -52,7 +52,9 @@ def from_files(names: Sequence[str]) -> Comparison:
 
 
 def from_store(selection: Selection, project: str | None, db: str | None, server: str | None) -> Comparison:
+    from poolbench.destinations import OnServer, connect, patiently
     from poolbench.workspace import Workspace
+    from poolservice.compare.stored import compare_commits, compare_group, compare_run
 
     workspace = Workspace(Path.cwd())
     project = project or workspace.file.config.project
@@ -61,22 +63,15 @@ def from_store(selection: Selection, project: str | None, db: str | None, server
         (ref and workspace.repository and workspace.repository.find(ref)) or ref
         for ref in (selection.head, selection.base)
     )
-    if server:
-        from poolbench.connection import Connection
-
-        query = asdict(selection) | {"head": head, "base": base}
-        with Connection(server) as connection:
-            return connection.get(Comparison, "compare", project=project, **query)
-
-    from poolbench.destinations import open_database
-    from poolservice.compare.stored import compare_commits, compare_group, compare_run
-
-    with open_database(workspace, db) as store:
+    with connect(workspace, db, server) as place:
+        if isinstance(place, OnServer):
+            query = asdict(selection) | {"head": head, "base": base}
+            return patiently(place.client.get)(Comparison, "compare", project=project, **query)
         if head:
-            return compare_commits(store, project, head, base, selection.machine)
+            return compare_commits(place.store, project, head, base, selection.machine)
         if selection.group:
-            return compare_group(store, project, selection.group)
-        return compare_run(store, project, selection.run or "")
+            return compare_group(place.store, project, selection.group)
+        return compare_run(place.store, project, selection.run or "")
 
 
 def _documents(name: str) -> list[Comparison | Run]:
@@ -112,8 +107,9 @@ def _compare_unpaired(runs: Sequence[Run]) -> Comparison:
     """The last run's tree is the head. A store of just these runs finds its baseline among the others."""
     from poolservice.compare.stored import compare_group
     from poolservice.store import open_store
+    from poolservice.store.database import sqlite_url
 
-    with TemporaryDirectory() as folder, open_store(f"sqlite:///{folder}/runs.db") as store:
+    with TemporaryDirectory() as folder, open_store(sqlite_url(Path(folder, "runs.db"))) as store:
         for run in runs:
             store.add_run(run.model_copy(update={"group": "files"}))
         return compare_group(store, runs[-1].project, "files")

@@ -1,0 +1,25 @@
+#!/bin/sh
+# Runs `poolbench nightly "$@"` on a clone in the current folder: at once, which resumes an interrupted job, and
+# then every day. A night that fails does not end the loop.
+set -eu
+: "${POOLBENCH_REPOSITORY:?set it to the git URL of the project to measure}"
+: "${POOLBENCH_TOKEN:?make one with poolbench token create}"
+date -u -d "$POOLBENCH_NIGHTLY_AT" > /dev/null
+
+update() {
+    [ -d project ] || git clone --quiet -- "$POOLBENCH_REPOSITORY" project || return
+    cd project &&
+        git remote set-url origin "$POOLBENCH_REPOSITORY" &&
+        git fetch --quiet --prune &&
+        git remote set-head origin --auto > /dev/null &&
+        git checkout --quiet --force --detach origin/HEAD &&
+        git submodule --quiet update --init --recursive
+}
+
+while true; do
+    status=0
+    (update || exit 2; poolbench nightly "$@") || status=$?
+    wait_s=$(( ($(date -u -d "$POOLBENCH_NIGHTLY_AT" +%s) - $(date +%s) + 86399) % 86400 + 1 ))
+    echo "The nightly job ended with status $status. The next starts in $wait_s s."
+    sleep "$wait_s"
+done
