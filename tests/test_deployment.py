@@ -85,7 +85,9 @@ def build_stage(stage, top, context):
         (top / "bin/python").symlink_to(Path(sys.executable).resolve())  # Like the base image: no git.
     variables, folder, command = {"PATH": str(top / "bin")}, top, None
     # pip keeps this machine's settings. Compiling every library would take longer than all the rest.
-    pip = {name: value for name, value in os.environ.items() if name.startswith("PIP_")} | {"PIP_COMPILE": "0"}
+    pip = {name: value for name, value in os.environ.items() if name.startswith("PIP_")} | {
+        "PIP_COMPILE": "0"
+    }
     for word, text in instructions(stage):
         text = re.sub(r"(?<![\w.])/(?=opt|src)", f"{top}/", text)
         if word == "ENV":

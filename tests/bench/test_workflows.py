@@ -1,7 +1,6 @@
 """The shipped workflows, the Action and the GitLab example. Their shell steps run here, against mocks."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -135,7 +134,7 @@ def test_fork_pr(pull, github, tmp_path):
     done = run_action(pull, github.job(merge=pull.merge, fork=True), source="someone/kernels", **server)
     assert done.exit_status == 1, done.log
     assert "1 of 1 case regressed" in github.summary.read_text()
-    assert sorted(os.listdir(done.folder)) == ["comparison.json", "junit.xml", "report.html", "report.md"]
+    assert "1 of 1 case regressed" in Path(done.folder, "report.html").read_text()
     assert github.requests == []
     assert not re.search(f"{TOKEN}|upload-secret", (tmp_path / "seen").read_text())
 
