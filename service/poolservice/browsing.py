@@ -142,6 +142,7 @@ def _run_info(catalog: Catalog, run: StoredRun) -> RunInfo:
         machine=machine.name,
         device=machine.device,
         group=run.shard_group,
+        shard=run.shard,
         counts=run.counts,
         withdrawn=run.withdrawn,
         received=_time(run.received),
@@ -176,6 +177,7 @@ def read_run(store: Store, project: str, run_id: str) -> Run:
             default_branch=catalog.project.default_branch,
             repository=catalog.project.repository,
             group=run.shard_group,
+            shard=run.shard,
             base=_side(reader, catalog, base) if base else None,
         )
 

@@ -71,6 +71,7 @@ class RunInfo(BaseModel):
     machine: str
     device: str
     group: str | None
+    shard: str | None
     counts: bool = Field(description="False if it is kept only for viewing.")
     withdrawn: bool
     received: datetime

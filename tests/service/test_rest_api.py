@@ -241,6 +241,11 @@ def test_the_manual_is_true(client):
     for name, value in vars(limits).items():
         if name.isupper():
             assert (f"{value // 2**20} MiB" if name == "BODY_BYTES" else f" {value:,} ") in stated, name
-    schemas = client.get("/openapi.json").json()["components"]["schemas"]
+    assert f" {VALUES_PER_BODY:,} values" in stated
+    assert f" {SMALL_BODY_BYTES // 2**10} KiB" in stated
+    described = client.get("/openapi.json").json()
+    for path in described["paths"]:
+        assert f"/{path.removeprefix('/api/v1').split('/')[1]}" in manual, path
+    schemas = described["components"]["schemas"]
     for model in ("Run", "Result", "Commit", "Machine", "Comparison", "Case"):
         assert [field for field in schemas[model]["properties"] if f"`{field}`" not in manual] == []

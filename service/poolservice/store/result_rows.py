@@ -66,7 +66,7 @@ def shortest(values: Any) -> Floats:
     """Return short decimals that give the same 32-bit floats: 0.00121, not 0.0012100000167265534."""
     stored = np.asarray(values, np.float32)
     chosen = exact = stored.astype(float)
-    exponents = np.floor(np.log10(exact))
+    exponents = np.floor(np.log10(np.where(exact > 0, exact, 1)))
     for digits in (9, 8, 7, 6):
         # Only powers of ten above 1 are exact.
         places = digits - 1 - exponents
