@@ -53,5 +53,5 @@ def _test(suite: Element, group: str, name: str) -> Element:
 
 def _message(case: Case) -> str:
     values = [format_value(value, case.unit) for value in (case.base_value, case.head_value)]
-    figures = [" to ".join(filter(None, values)), format_change(case.ratio)]
+    figures = [" to ".join(values) * all(values), format_change(case.ratio)]
     return ", ".join(filter(None, [wording.verdict_text(case), *figures]))

@@ -115,9 +115,11 @@ def _folded(section: _Section, title: str) -> _Section:
 def _cells(case: Case, axes: set[str]) -> list[str]:
     # Any unit but seconds is the user's own text.
     value = str if case.unit == "s" else markup.text
-    compiled = [f"Compiled: {markup.text(sentence)}" for sentence in case.kernel_changes]
+    remarks = [markup.text(case.note)] if case.note else []
+    if case.verdict not in ("unchanged", "inconclusive"):
+        remarks += [f"Compiled: {markup.text(sentence)}" for sentence in case.kernel_changes]
     return [
-        "<br>".join([markup.code(wording.case_label(case, axes)), *compiled]),
+        "<br>".join([markup.code(wording.case_label(case, axes)), *remarks]),
         wording.verdict_text(case),
         value(format_value(case.base_value, case.unit)),
         value(format_value(case.head_value, case.unit)),
