@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+# Or the tests would behave otherwise in a forge's own jobs, and write to the real job summary.
+for name in [name for name in os.environ if name.startswith(("GITHUB_", "GITLAB_", "CI_"))]:
+    del os.environ[name]
+
 
 @pytest.fixture(scope="session")
 def postgres():

@@ -1,5 +1,6 @@
 """Where runs go: a database, or a poolbench server."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import TypeAlias
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
+from poolbench.ci import current_job
 from poolbench.connection import Connection
 from poolbench.errors import ToolError
 from poolbench.outbox import Outbox
@@ -87,6 +89,10 @@ def connect(workspace: Workspace, db: str | None, server: str | None) -> Iterato
 @contextmanager
 def open_destination(workspace: Workspace, db: str | None, server: str | None) -> Iterator[Destination]:
     """Connect before measuring. Runs that did not arrive earlier go first, as one may be the baseline."""
+    has_token = bool(os.environ.get("POOLBENCH_TOKEN", "").strip())
+    if server and not has_token and (job := current_job()) and job.is_denied_secrets:
+        say(f"{job.forge} gives this job no secrets, so the run is not sent to the server.")
+        server = None
     with connect(workspace, db, server) as destination:
         if isinstance(destination, OnServer):
             destination.client.check_can_write(workspace.file.config.project)

@@ -7,14 +7,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
-from poolservice import limits
-from poolservice.catalog import Catalog, catalog_of
+from poolservice.catalog import Catalog
 from poolservice.compare.cases import standing_status
 from poolservice.compare.report import changed_versions
 from poolservice.comparison import Revision
-from poolservice.errors import InvalidInput
 from poolservice.run_format import Better, Status
-from poolservice.store import Store
 from poolservice.store.packing import SampleTable, medians_of_stretches
 from poolservice.store.reader import Reader
 from poolservice.store.records import Series
@@ -47,35 +44,6 @@ class History(BaseModel):
     series: list[SeriesHistory]
 
 
-def read_history(
-    store: Store,
-    project: str,
-    *,
-    name: str | None = None,
-    impl: str | None = None,
-    params: Sequence[str] = (),
-    machine: str | None = None,
-    device: str | None = None,
-    archived: bool = False,
-    head: str | None = None,
-    commits: int = 1000,
-    limit: int = 100,
-    offset: int = 0,
-) -> History:
-    """Follow the matching series up to `head`, or along the default branch. `params` are `AXIS=VALUE`."""
-    with store.reader() as reader:
-        catalog = catalog_of(reader, project)
-        machine_ids = {found.id for found in catalog.machines_named(machine, device)}
-        found = reader.series(catalog.project).find(
-            machine_ids=machine_ids, name=name, impl=impl, params=params
-        )
-        matching = [series for series in found if (series.id in catalog.archived) == archived]
-        page = matching[offset : offset + limit]
-        return History(
-            project=project, total=len(matching), series=histories(reader, catalog, page, head, commits)
-        )
-
-
 def histories(
     reader: Reader, catalog: Catalog, wanted: Sequence[Series], head: str | None = None, commits: int = 1000
 ) -> list[SeriesHistory]:
@@ -86,8 +54,6 @@ def histories(
         key = ("track", catalog.project.id, catalog.project.stamp, machine_id, head, commits)
         tracks[machine_id] = reader.memory.get(key) or _Track(reader, catalog, machine_id, line, commits)
         reader.memory.put(key, tracks[machine_id])
-    if sum(len(tracks[series.machine_id].revisions) for series in wanted) > limits.POINTS_PER_HISTORY:
-        raise InvalidInput("limit", f"over {limits.POINTS_PER_HISTORY:,} points; lower `limit` or `commits`")
     return [tracks[series.machine_id].history(reader, series) for series in wanted]
 
 

@@ -7,7 +7,10 @@ from itertools import count
 
 import numpy as np
 
+from poolservice.browsing import Selection
+from poolservice.catalog import catalog_of
 from poolservice.compare.stored import compare_commits
+from poolservice.history import History, histories
 from poolservice.run_format import parse_run
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>\"'&"
@@ -61,6 +64,13 @@ def add(store, *args, **fields):
 
 def compare(store, head, base=None, **options):
     return compare_commits(store, "p", sha(head), None if base is None else sha(base), **options)
+
+
+def read_history(store, project, *, head=None, archived=False, **selection):
+    with store.reader() as reader:
+        catalog = catalog_of(reader, project)
+        wanted = Selection(**selection).series(reader, catalog, archived)
+        return History(project=project, total=len(wanted), series=histories(reader, catalog, wanted, head))
 
 
 def verdicts(comparison):

@@ -1,12 +1,11 @@
 """Baselines across gaps in the ancestry, across shards and across machines."""
 
 import pytest
-from service_kit import add, as_run, compare, document, matrix, result, sha, side, verdicts
+from service_kit import add, as_run, compare, document, matrix, read_history, result, sha, side, verdicts
 
 from poolservice.catalog import catalog_of
 from poolservice.compare.stored import carry_out, compare_group, compare_run, prepare_machines
 from poolservice.errors import InvalidInput, NotFound
-from poolservice.history import read_history
 from poolservice.run_format import Ancestor
 
 H100, H200 = ({"name": "ci", "device": device} for device in ("H100", "H200"))

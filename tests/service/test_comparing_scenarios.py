@@ -1,12 +1,11 @@
 """From stored runs to a comparison: which baseline, which evidence, and what the report says."""
 
 import pytest
-from service_kit import add, as_run, compare, document, matrix, result, sha, side, verdicts
+from service_kit import add, as_run, compare, document, matrix, read_history, result, sha, side, verdicts
 
 from poolservice.compare.pair import compare_pair
 from poolservice.compare.stored import compare_commits, compare_run
 from poolservice.errors import NotFound
-from poolservice.history import read_history
 
 WRONG = {"status": "wrong", "error": "output[3] is 0"}
 

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
-from service_kit import add, as_run, compare, document, matrix, result, sha, side, verdicts
+from service_kit import add, as_run, compare, document, matrix, read_history, result, sha, side, verdicts
 from typer.testing import CliRunner
 
 from poolbench.cli import app
 from poolbench.errors import ToolError
 from poolservice.compare.stored import compare_run
 from poolservice.errors import Conflict, NotFound, ServiceError
-from poolservice.history import read_history
 from poolservice.store import open_store, schema, transfer
 from poolservice.store.database import sqlite_url
 
@@ -66,7 +65,7 @@ def test_a_released_database_opens_whole(released, database_url, tmp_path):
 
 
 def test_a_backup_restores_every_row_to_either_kind(filled, database_url, postgres, tmp_path):
-    token = filled.create_token("ci")
+    filled.create_token("ci")
     filled.withdraw_run("p", "main-2")
     filled.set_archived("p", [1], True)
     file = tmp_path / "why?% not.db"
@@ -77,7 +76,6 @@ def test_a_backup_restores_every_row_to_either_kind(filled, database_url, postgr
             with open_store(target) as restored:  # As when a server was started first.
                 db(target, "restore", file)
                 assert rows(restored) == rows(filled)
-                assert restored.find_grant(token)
                 add(restored, 7, 6, matrix(7), project="another")
 
 

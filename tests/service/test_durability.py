@@ -16,10 +16,9 @@ import sqlalchemy as sa
 from fastapi.testclient import TestClient
 from real_postgres import running_postgres
 from served import serving
-from service_kit import add, as_run, compare, document, matrix, sha, side
+from service_kit import add, as_run, compare, document, matrix, read_history, sha, side
 
 from pooldash.server import create_app
-from poolservice.history import read_history
 from poolservice.store import open_store, schema
 from poolservice.store.database import Database, sqlite_url
 
@@ -165,7 +164,7 @@ def test_order_repeats_and_concurrency_of_uploads_make_no_difference(store, tmp_
 
     def upload_and_read(run):
         created = store.add_run(as_run(run))
-        read_history(store, "p", limit=1)  # So that caches are built on every state in between.
+        read_history(store, "p", impl="torch")  # So that caches are built on every state in between.
         return created
 
     with ThreadPoolExecutor(4) as pool:

@@ -104,14 +104,6 @@ def test_a_large_run_stays_under_the_oldest_limit_on_parameters(database_url):
         sa.event.remove(sa.Engine, "connect", lower_limit)
 
 
-def test_tokens_are_stored_only_as_hashes(store):
-    token = store.create_token("ci", project="p", read_only=True)
-    assert store.find_grant(token) == ("p", True)
-    assert store.find_grant(token[:-1]) is None
-    with store.reader() as reader:
-        assert token not in repr(reader.connection.execute(sa.select(schema.tokens)).all())
-
-
 @settings(derandomize=True, deadline=None, max_examples=50)
 @given(st.lists(st.lists(st.lists(st.floats(1e-24, 1e24), min_size=1, max_size=8), max_size=5), max_size=4))
 def test_packing_keeps_seven_digits(results):

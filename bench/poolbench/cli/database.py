@@ -158,19 +158,17 @@ def _set_archived(
 ) -> None:
     from poolbench.progress import printable
     from poolservice.archiving import recently_measured
+    from poolservice.browsing import Selection
     from poolservice.catalog import catalog_of
     from poolservice.measurements import format_params
 
+    selection = Selection(name=name, impl=impl, param=params or (), machine=machine)
     with store.reader() as reader:
         catalog = catalog_of(reader, project)
-        found = reader.series(catalog.project).find(
-            machine_ids={found.id for found in catalog.machines_named(machine)},
-            name=name,
-            impl=impl,
-            params=params or (),
-            without=() if idle_days is None else recently_measured(reader, catalog, idle_days),
-        )
-    changing = [series for series in found if (series.id in catalog.archived) != archived]
+        changing = selection.series(reader, catalog, archived=not archived)
+        if idle_days is not None:
+            recent = recently_measured(reader, catalog, idle_days)
+            changing = [series for series in changing if series.id not in recent]
     count = store.set_archived(project, [series.id for series in changing], archived)
     for series in changing[:_LISTED]:
         where = catalog.machines[series.machine_id].name

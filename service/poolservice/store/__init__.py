@@ -55,9 +55,6 @@ class Store:
         """Return a new token. It cannot be shown again."""
         return tokens.create_token(self.database, name, tokens.Grant(project, read_only))
 
-    def find_grant(self, token: str) -> tokens.Grant | None:
-        return tokens.find_grant(self.database, token)
-
     def close(self) -> None:
         self.database.close()
 
