@@ -22,6 +22,13 @@ class Culprit(BaseModel):
     subject: str | None = None
     cases: list[Case]
 
+    @property
+    def title(self) -> str:
+        *earlier, last = (sha[:7] for sha in self.candidates)
+        if len(earlier) > 3:
+            return f"One or more of the {len(earlier) + 1} commits {earlier[0]} to {last}"
+        return " or ".join([*earlier, last]) if earlier else f"{last} {self.subject}"
+
 
 class Bisection(BaseModel):
     culprits: list[Culprit]

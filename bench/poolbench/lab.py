@@ -1,25 +1,29 @@
 """A device held for one command, with the cases to measure on it and a supply of fresh workers."""
 
+import fcntl
 import random
 import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from poolbench import machine
+from poolbench.budget import OutOfTime
 from poolbench.cases import Case, expand, select, suite_entries
 from poolbench.config import Impl
 from poolbench.errors import ToolError
 from poolbench.processes import Parent, Relay, Worker, WorkerLost
 from poolbench.progress import say
 from poolbench.settings import Settings
+from poolbench.shards import own_share
 from poolbench.worker.protocol import Refused, Survey
 from poolbench.workspace import Workspace
 from poolservice.analysis.paired import PAIRS_PER_ROUND
-from poolservice.run_format import Ancestor, Machine, Run, Side
+from poolservice.run_format import Machine, Run, Side
 
 _SETUP_TIMEOUT_S = 300
 _LEAST_SERVICE_S = 10  # Or importing torch would take up most of the rounds that have few cases left.
@@ -36,6 +40,7 @@ class Lab:
         self._python = python
         self._parents: dict[str, Parent] = {}
         self._surveys: dict[str, Survey] = {}
+        self._held = ExitStack()
         self._passes = 0
         self._born = 0.0
         self._needs_backward = False
@@ -67,6 +72,8 @@ class Lab:
         cores = machine.usable_cores()
         suite = expand(self.workspace.file, self.settings.suite, None if self.on_gpu else cores)
         chosen = select(suite, self.settings.filters)
+        if shard := self.settings.shard:
+            chosen = own_share(chosen, shard)
         cases = [case for case in chosen if case.threads <= cores]
         if not cases:
             raise chosen[0].invalid(f"it needs more threads than the {cores} cores here")
@@ -113,26 +120,40 @@ class Lab:
             )
         return self._copy_bytes_per_s[threads]
 
+    @property
+    def machine(self) -> Machine:
+        return Machine(
+            name=self.settings.machine or machine.default_name(),
+            device=self.survey()["gpu_name"] or machine.processor_name(),
+            copy_bytes_per_s=max(self._copy_bytes_per_s.values(), default=None),
+        )
+
     def document(self, head: Side, base: Side | None = None) -> Run:
-        repository = self.workspace.repository
-        ancestors: dict[str, Ancestor] = {}
-        for side in filter(None, (head, base)):
-            if repository and side.commit:
-                ancestors |= {commit.sha: commit for commit in repository.ancestors(side.commit.sha)}
         return Run(
             **dict(head),
+            **self.workspace.provenance(head, base),
             id=uuid.uuid4().hex,
             project=self.workspace.file.config.project,
-            default_branch=self.workspace.default_branch,
-            repository=repository.web_address() if repository else None,
-            machine=Machine(
-                name=self.settings.machine or machine.default_name(),
-                device=self.survey()["gpu_name"] or machine.processor_name(),
-                copy_bytes_per_s=max(self._copy_bytes_per_s.values(), default=None),
-            ),
-            ancestors=list(ancestors.values()),
+            machine=self.machine,
             base=base,
         )
+
+    def hold(self, path: Path) -> None:
+        """Show other commands that a file is in use, until this job or this process ends."""
+        fcntl.flock(self._held.enter_context(path.open("rb")), fcntl.LOCK_SH)
+
+    @contextmanager
+    def job(self, cases: list[Case]) -> Iterator[None]:
+        """Measure only these cases for a while."""
+        every, self.cases = self.cases, cases
+        try:
+            with self._held:
+                yield
+        except (KeyboardInterrupt, OutOfTime):
+            self.close()  # A worker may be in the middle of an exchange.
+            raise
+        finally:
+            self.cases = every
 
     def close(self) -> None:
         self._passes = 0
@@ -155,6 +176,6 @@ def open_lab(workspace: Workspace, settings: Settings, python: str = sys.executa
     """Check the suite, then wait for the device. However the block ends, no child process outlives it."""
     suite_entries(workspace.file, settings.suite)
     with closing(Lab(workspace, settings, python)) as lab:
-        _ = lab.cases
-        with machine.device_lock(lab.survey()), closing(lab):
+        cases = lab.cases
+        with machine.device_lock(lab.survey()), closing(lab), lab.job(cases):
             yield lab

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from poolbench import machine, turns
 from poolbench.cases import Case
 from poolbench.contender import Contender, MissingModule
+from poolbench.inspection.collecting import kernels_for_run
 from poolbench.lab import Lab
 from poolbench.progress import say, tracked
 from poolbench.trees import Tree, source_of
@@ -147,6 +148,7 @@ class Pairing:
         losers_last = sorted(matches, key=lambda match: having(match.case, match.base))
         unmet = {match.case: match.head for match in losers_last if match.case not in present}
         after += [contender.result(case, command) for case, contender in unmet.items()]
+        cases = list(dict.fromkeys(match.case for match in matches))
         head_side, base_side = (
             Side(
                 commit=variant.tree.commit,
@@ -154,6 +156,7 @@ class Pairing:
                 environment=variant.environment,
                 versions=machine.versions(self._lab.survey(variant.python)),
                 results=results,
+                kernels=kernels_for_run(self._lab, variant.tree, cases, variant.python, variant.environment),
             )
             for variant, results in ((head, after), (base, before))
         )

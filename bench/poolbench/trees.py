@@ -28,8 +28,13 @@ class Tree:
     checkout: Path | None = None  # None is the user's own files, in place.
 
     @property
+    def sha(self) -> str | None:
+        """The commit that has exactly these files, if there is one."""
+        return self.commit.sha if self.commit and not self.dirty else None
+
+    @property
     def label(self) -> str:
-        return "the working tree" if self.dirty or not self.commit else self.commit.sha[:7]
+        return self.sha[:7] if self.sha else "the working tree"
 
 
 def working_tree(workspace: Workspace) -> Tree:
@@ -48,7 +53,7 @@ def project_folder(workspace: Workspace, tree: Tree) -> Path:
     """Return the tree's counterpart of the folder that holds `poolbench.toml`."""
     if tree.checkout is None:
         return workspace.root
-    return tree.checkout / workspace.root.relative_to(workspace.versioned().root)
+    return tree.checkout / workspace.root.relative_to(workspace.top)
 
 
 def source_of(lab: Lab, impl: Impl, tree: Tree, environment: str | None = None) -> Source:
@@ -66,7 +71,7 @@ def source_of(lab: Lab, impl: Impl, tree: Tree, environment: str | None = None) 
         root=str((folder / impl.path).resolve()) if has_root else None,
         directory=str(folder),
         checkout=str(tree.checkout) if tree.checkout else None,
-        sealed_from=str(workspace.versioned().root) if tree.checkout else None,
+        sealed_from=str(workspace.top) if tree.checkout else None,
         extensions=str(extensions) if extensions else None,
         helper_roots=[str(workspace.root / path) for path in (*(i.path for i in lab.impls.values()), ".")],
     )

@@ -3,17 +3,20 @@
 import os
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from poolbench.config import BUILT_IN_FILE, FILE_NAME, ConfigFile, read_config
+from poolbench.contents import Contents, read_contents
 from poolbench.errors import ToolError
 from poolbench.git import Repository
+from poolservice.run_format import Side
 
 
 class Workspace:
     def __init__(self, folder: Path) -> None:
         folder = folder.resolve()
         self.repository = Repository.around(folder)
-        top = self.repository.root if self.repository else folder
+        self.top = top = self.repository.root if self.repository else folder
         searched = [place for place in (folder, *folder.parents) if place.is_relative_to(top)]
         found = next((place for place in searched if os.path.lexists(place / FILE_NAME)), None)
         self.has_file = found is not None
@@ -47,3 +50,18 @@ class Workspace:
         if not self.has_file:
             raise ToolError(f"{self.root} has no {FILE_NAME} to say what to measure. Run `poolbench init`")
         return self.repository
+
+    def contents(self, sha: str | None) -> Contents:
+        return read_contents(self.versioned(), sha)
+
+    def provenance(self, *sides: Side | None) -> dict[str, Any]:
+        """Return the fields of a run that only the repository knows."""
+        if self.repository is None:
+            return {"default_branch": self.default_branch}
+        shas = [side.commit.sha for side in sides if side and side.commit]
+        ancestors = {commit.sha: commit for sha in shas for commit in self.repository.ancestors(sha)}
+        return {
+            "default_branch": self.default_branch,
+            "repository": self.repository.web_address(),
+            "ancestors": list(ancestors.values()),
+        }

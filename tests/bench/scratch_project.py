@@ -93,7 +93,7 @@ class Project:
     @contextmanager
     def started(self, *arguments):
         command = [sys.executable, "-m", "poolbench", *map(str, arguments)]
-        if arguments[0] in ("run", "compare", "bisect") and "--device" not in arguments:
+        if arguments[0] in ("run", "compare", "bisect", "nightly") and "--device" not in arguments:
             command += ["--device", "cpu"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, cwd=self.root, env=self.environment, **pipes) as process:

@@ -1,9 +1,10 @@
 """The commands that measure: `run`, `compare` and `bisect`."""
 
-import re
 import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
@@ -11,16 +12,17 @@ from poolbench.cli import options
 from poolbench.errors import ExitStatus, ToolError
 from poolbench.settings import DEFAULT_SUITE, DEFAULT_TIMEOUT_S, Settings
 
+if TYPE_CHECKING:
+    from poolservice.run_format import Run
+
 commands = Typer()
 _STATUS = {"broken": ExitStatus.BROKEN, "regressed": ExitStatus.REGRESSED, "clean": ExitStatus.CLEAN}
 
 
-def _one_commit(ref: str | None) -> str | None:
-    # Git allows ".." in no name, only in a search for a commit's message.
-    if ref and ".." in ref and not ref.startswith(":/") and "^{/" not in ref:
-        older, newer = (end or "HEAD" for end in re.split(r"\.{2,}", ref, maxsplit=1))
-        raise ToolError(f"{ref} is a range. Give the two commits separately: {older} {newer}")
-    return ref
+def _document(runs: "Sequence[Run]") -> str:
+    """A cluster of unlike machines gives a list."""
+    text = ", ".join(measured.to_json() for measured in runs)
+    return f"[{text}]" if runs[1:] else text
 
 
 @commands.command()
@@ -29,11 +31,19 @@ def run(
     filters: options.Filters = None,
     device: options.Device = "auto",
     peer: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Also time a built-in peer: compile is torch.compile.")
+        list[str] | None,
+        Option(metavar="NAME", help="Also time a built-in peer: compile, onnxruntime or cudnn."),
     ] = None,
     processes: Annotated[
         int | None, Option(min=1, max=1000, help="Fresh processes for each case. Default: 6, or 4 on a GPU.")
     ] = None,
+    commits: Annotated[
+        str | None, Option(metavar="A..B", help="Fill in a history: measure each commit after A, up to B.")
+    ] = None,
+    shard: options.Shard = None,
+    group: options.Group = None,
+    ray: options.Ray = None,
+    save: options.Save = None,
     module: options.Module = None,
     timeout: options.Timeout = DEFAULT_TIMEOUT_S,
     machine: options.Machine = None,
@@ -42,31 +52,59 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Measure the working tree beside torch and its stored baseline."""
+    from poolbench.backfill import Backfill, commits_in
     from poolbench.destinations import deliver, open_destination
-    from poolbench.lab import open_lab
-    from poolbench.running import measure_tree
+    from poolbench.jobs import Measure
+    from poolbench.progress import printable, say
+    from poolbench.rigs import open_rig
+    from poolbench.shards import put_in_group
     from poolbench.tables import Terminal
     from poolbench.trees import working_tree
     from poolbench.workspace import Workspace
 
     workspace = Workspace(Path.cwd())
-    settings = Settings(suite, filters or (), device, machine, module, timeout)
-    with open_lab(workspace, settings) as lab, open_destination(workspace, db, server) as destination:
-        measured = measure_tree(lab, working_tree(workspace), peer or (), processes)
+    settings = Settings(suite, filters or (), device, machine, module, timeout, shard)
+    if commits:
+        if group or save:
+            raise ToolError("--commits stores a run for each commit, so it takes neither --group nor --save")
+        shas = commits_in(workspace, commits)
+        with (
+            open_rig(workspace, settings, ray) as rig,
+            open_destination(workspace, db, server) as destination,
+        ):
+            backfill = Backfill(destination, shas, peer or (), processes)
+            documents = [measured.to_json() for measured in backfill.runs(rig) if as_json]
         if as_json:
-            print(measured.to_json(), flush=True)
-        deliver(workspace, destination, measured)
-        comparison = destination.compare(measured)
-    Terminal(stderr=as_json).show_run(measured, comparison)
-    raise Exit(_STATUS.get(comparison.outcome, ExitStatus.CLEAN))
+            print(f"[{', '.join(documents)}]", flush=True)
+        (say if as_json else print)(printable("\n".join(backfill.summary())))
+        raise Exit(backfill.status)
+
+    job = Measure(working_tree(workspace), peer or (), processes, in_place=not (ray and workspace.has_file))
+    with ExitStack() as held:
+        with open_rig(workspace, settings, ray) as rig:
+            destination = held.enter_context(open_destination(workspace, db, server))
+            runs = put_in_group(rig.measure(job), "run", settings, group)
+        if as_json:
+            print(_document(runs), flush=True)
+        if save:
+            save.write_text(_document(runs), encoding="utf-8")
+        for measured in runs:
+            deliver(workspace, destination, measured)
+        comparisons = [destination.compare(measured) for measured in runs]
+    for measured, comparison in zip(runs, comparisons, strict=True):
+        Terminal(stderr=as_json).show_run(measured, comparison)
+    raise Exit(max(_STATUS.get(comparison.outcome, ExitStatus.CLEAN) for comparison in comparisons))
 
 
 @commands.command()
 def compare(
     base: Annotated[
-        str | None, Argument(help="Default: the merge-base with the default branch.", callback=_one_commit)
+        str | None,
+        Argument(help="Default: the merge-base with the default branch.", callback=options.one_commit),
     ] = None,
-    head: Annotated[str | None, Argument(help="Default: the working tree.", callback=_one_commit)] = None,
+    head: Annotated[
+        str | None, Argument(help="Default: the working tree.", callback=options.one_commit)
+    ] = None,
     suite: options.Suite = DEFAULT_SUITE,
     filters: options.Filters = None,
     device: options.Device = "auto",
@@ -78,6 +116,10 @@ def compare(
         str | None, Option(metavar="PATH", help="The head's interpreter. Either defaults to poolbench's own.")
     ] = None,
     everything: Annotated[bool, Option("--all", help="List unchanged cases too.")] = False,
+    shard: options.Shard = None,
+    group: options.Group = None,
+    ray: options.Ray = None,
+    save: options.Save = None,
     module: options.Module = None,
     timeout: options.Timeout = DEFAULT_TIMEOUT_S,
     machine: options.Machine = None,
@@ -86,38 +128,51 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Measure two commits or two environments now, in pairs."""
-    from poolbench.comparing import compare_environments, compare_trees, find_python, resolve_trees
+    from poolbench.comparing import compare_environments, find_python, resolve_trees
     from poolbench.destinations import deliver, open_destination
+    from poolbench.jobs import MeasurePair
     from poolbench.lab import open_lab
+    from poolbench.rigs import open_rig
+    from poolbench.shards import put_in_group
     from poolbench.tables import Terminal
     from poolbench.workspace import Workspace
-    from poolservice.compare.pair import compare_pair
+    from poolservice.compare.shards import compare_parts
 
     workspace = Workspace(Path.cwd())
-    settings = Settings(suite, filters or (), device, machine, module, timeout)
+    settings = Settings(suite, filters or (), device, machine, module, timeout, shard)
     if base and (base_python or head_python):
         raise ToolError("compare either two commits or two environments, not both at once")
-    trees = None if base_python or head_python else resolve_trees(workspace, base, head)
-    base_python = find_python("--base-python", base_python) if base_python else sys.executable
-    head_python = find_python("--head-python", head_python) if head_python else sys.executable
+    if ray and (base_python or head_python):
+        raise ToolError("--ray compares commits. It cannot send an environment to the cluster")
 
-    with open_lab(workspace, settings, head_python) as lab, open_destination(workspace, db, server) as place:
-        if trees:
-            measured = compare_trees(lab, *trees, budget)
+    with ExitStack() as held:
+        if base_python or head_python:
+            base_python = find_python("--base-python", base_python) if base_python else sys.executable
+            head_python = find_python("--head-python", head_python) if head_python else sys.executable
+            with open_lab(workspace, settings, head_python) as lab:
+                destination = held.enter_context(open_destination(workspace, db, server))
+                runs = [compare_environments(lab, base_python, head_python, budget)]
         else:
-            measured = compare_environments(lab, base_python, head_python, budget)
-        comparison = compare_pair(measured)
+            job = MeasurePair(*resolve_trees(workspace, base, head), budget)
+            with open_rig(workspace, settings, ray) as rig:
+                destination = held.enter_context(open_destination(workspace, db, server))
+                runs = rig.measure(job)
+        runs = put_in_group(runs, "compare", settings, group)
+        comparison = compare_parts(runs)
         if as_json:
             print(comparison.model_dump_json(), flush=True)
         Terminal(stderr=as_json).show_comparison(comparison, everything)
-        deliver(workspace, place, measured)
+        if save:
+            save.write_text(_document(runs), encoding="utf-8")
+        for measured in runs:
+            deliver(workspace, destination, measured)
     raise Exit(_STATUS.get(comparison.outcome, ExitStatus.UNDECIDED))
 
 
 @commands.command()
 def bisect(
-    good: Annotated[str, Argument(help="A commit from before the regressions.", callback=_one_commit)],
-    bad: Annotated[str, Argument(help="A later commit that has them.", callback=_one_commit)],
+    good: Annotated[str, Argument(help="A commit from before the regressions.", callback=options.one_commit)],
+    bad: Annotated[str, Argument(help="A later commit that has them.", callback=options.one_commit)],
     suite: options.Suite = DEFAULT_SUITE,
     filters: options.Filters = None,
     device: options.Device = "auto",
@@ -132,7 +187,7 @@ def bisect(
     """Name the commit behind each regression."""
     from poolbench.bisecting import Bisector
     from poolbench.destinations import deliver, open_destination
-    from poolbench.lab import open_lab
+    from poolbench.rigs import open_rig
     from poolbench.tables import Terminal
     from poolbench.workspace import Workspace
     from poolservice.compare.pair import compare_pair
@@ -141,11 +196,11 @@ def bisect(
     repository = workspace.versioned()
     line = repository.line_between(repository.resolve(good), repository.resolve(bad))
     settings = Settings(suite, filters or (), device, machine, module, timeout)
-    with open_lab(workspace, settings) as lab, open_destination(workspace, db, server) as destination:
-        bisector = Bisector(lab, line, budget)
-        measured = bisector.measure_ends()
+    with open_rig(workspace, settings) as rig, open_destination(workspace, db, server) as destination:
+        bisector = Bisector(rig, budget)
+        (measured,) = bisector.measure(line[0], line[-1])
         ends = compare_pair(measured)
-        bisection = bisector.search(ends)
+        bisection = bisector.search(line, ends.cases)
         if as_json:
             print(bisection.model_dump_json(), flush=True)
         Terminal(stderr=as_json).show_bisection(ends, bisection)

@@ -1,10 +1,15 @@
 """Options that several commands share."""
 
 import math
+import os
 import re
+from pathlib import Path
 from typing import Annotated
 
 from typer import BadParameter, Option
+
+from poolbench import settings
+from poolbench.errors import ToolError
 
 
 def _device(text: str) -> str:
@@ -13,7 +18,7 @@ def _device(text: str) -> str:
     return text
 
 
-def _seconds(value: float | None) -> float | None:
+def seconds(value: float | None) -> float | None:
     if value is not None and not 0 < value < math.inf:
         raise BadParameter("give a positive number of seconds")
     return value
@@ -25,6 +30,28 @@ def _name(text: str | None) -> str | None:
     if text is not None and not (0 < len(text) <= NAME_CHARS and text.isprintable()):
         raise BadParameter(f"give 1 to {NAME_CHARS} printable characters")
     return text
+
+
+def _shard(text: str) -> settings.Shard:
+    found = re.fullmatch(r"([1-9][0-9]{0,3})/([1-9][0-9]{0,3})", text)
+    if not found or int(found[1]) > int(found[2]):
+        raise BadParameter("write it like 2/4. Shards count from 1, up to 9999")
+    return settings.Shard(int(found[1]), int(found[2]))
+
+
+def one_commit(ref: str | None) -> str | None:
+    # Git allows ".." in no name, only in a search for a commit's message.
+    if ref and ".." in ref and not ref.startswith(":/") and "^{/" not in ref:
+        older, newer = (end or "HEAD" for end in re.split(r"\.{2,}", ref, maxsplit=1))
+        raise ToolError(f"{ref} is a range. Give the two commits separately: {older} {newer}")
+    return ref
+
+
+def writable_file(path: Path | None) -> Path | None:
+    """A mistake in it should show before the measuring, not after it."""
+    if path and not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise BadParameter(f"cannot write to {path}")
+    return path
 
 
 Suite = Annotated[str, Option("--suite", metavar="NAME", help="The suite to measure.")]
@@ -63,7 +90,7 @@ Module = Annotated[
 Timeout = Annotated[
     float,
     Option(
-        "--timeout", metavar="SECONDS", callback=_seconds, help="Until a case counts as hung, builds aside."
+        "--timeout", metavar="SECONDS", callback=seconds, help="Until a case counts as hung, builds aside."
     ),
 ]
 Budget = Annotated[
@@ -71,7 +98,34 @@ Budget = Annotated[
     Option(
         "--budget",
         metavar="SECONDS",
-        callback=_seconds,
+        callback=seconds,
         help="Start no more pairs after this. Default: 60, or five times the first round if that is more.",
     ),
+]
+Shard = Annotated[
+    settings.Shard | None,
+    Option("--shard", metavar="I/N", parser=_shard, help="Measure only the Ith of N shares of the cases."),
+]
+Group = Annotated[
+    str | None,
+    Option(
+        "--group",
+        metavar="NAME",
+        callback=_name,
+        help="Shards of one group are judged together. Default: from the CI pipeline's id.",
+    ),
+]
+Save = Annotated[
+    Path | None,
+    Option(
+        "--save",
+        metavar="FILE",
+        dir_okay=False,
+        callback=writable_file,
+        help="Also write the run there, for `report`.",
+    ),
+]
+Ray = Annotated[
+    str | None,
+    Option("--ray", metavar="ADDRESS", help="Measure on a Ray cluster's devices: HOST:PORT, or auto."),
 ]

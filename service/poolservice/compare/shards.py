@@ -14,19 +14,20 @@ _MOST_NAMED = 8
 
 
 def compare_shards(runs: Sequence[Run]) -> Comparison:
+    """Judge all the shards of a job."""
+    return with_missing_shards(compare_parts(runs), [run.shard for run in runs])
+
+
+def compare_parts(runs: Sequence[Run]) -> Comparison:
     """Judge paired runs of the same two trees together, so that false flags are controlled over them all."""
     if len({(run.project, _tree(run), run.base and _tree(run.base)) for run in runs}) > 1:
         raise InvalidInput("runs", "they measured different projects or commits, so they are not one job")
     found = [compare_pair(run) for run in join_runs(runs)]
-    whole = found[0]
-    if len(found) > 1:
-        machines = [part.machines[0] for part in found]
-        cases = [
-            CaseList(m.name, m.device, part.cases, part.peers)
-            for m, part in zip(machines, found, strict=True)
-        ]
-        whole = build_comparison(whole.project, whole.head, machines, cases, notes=[])
-    return with_missing_shards(whole, [getattr(run, "shard", None) for run in runs])
+    if len(found) == 1:
+        return found[0]
+    machines = [part.machines[0] for part in found]
+    cases = [CaseList(m.name, m.device, c.cases, c.peers) for m, c in zip(machines, found, strict=True)]
+    return build_comparison(found[0].project, found[0].head, machines, cases, notes=[])
 
 
 def with_missing_shards(comparison: Comparison, shards: Iterable[str | None]) -> Comparison:

@@ -1,0 +1,79 @@
+"""What the database or the server already holds for one machine."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from poolbench.culprits import by_series
+from poolbench.destinations import Destination, OnServer, patiently
+from poolbench.jobs import Inventory
+from poolbench.pairing import Series
+from poolservice.browsing import list_runs
+from poolservice.catalog import Catalog, catalog_of
+from poolservice.compare.plan import Plan
+from poolservice.compare.stored import carry_out, prepare_commits, prepare_group, prepare_run
+from poolservice.comparison import Case, Comparison, Revision
+from poolservice.errors import NotFound
+from poolservice.listings import RunInfo, RunList
+
+_PAGE = 1000
+
+
+class StoredRuns:
+    """Answers hold only the inventory's machine, impls and cases."""
+
+    def __init__(self, destination: Destination, project: str, inventory: Inventory) -> None:
+        self._destination = destination
+        self._project = project
+        self._inventory = inventory
+        self._where: dict[str, Any] = {"machine": inventory.machine.name, "device": inventory.machine.device}
+
+    def unpaired(self) -> Iterator[RunInfo]:
+        """Yield the runs that make up the history, newest first."""
+        with suppress(NotFound):  # Projects and machines appear with their first run.
+            for offset in count(0, _PAGE):
+                page = self._list(**self._where, limit=_PAGE, offset=offset)
+                yield from (run for run in page.runs if run.counts and not run.withdrawn and not run.base)
+                if offset + _PAGE >= page.total:
+                    return
+
+    def compare(self, base: str, head: str) -> Comparison:
+        query = {"head": head, "base": base, **self._where}
+        return self._compare(lambda catalog: prepare_commits(catalog, **query), **query)
+
+    def of_run(self, run_id: str) -> dict[Series, Case]:
+        return self.measured(self._compare(lambda catalog: prepare_run(catalog, run_id), run=run_id).cases)
+
+    def of_group(self, group: str) -> dict[Series, Case]:
+        with suppress(NotFound):
+            return self.measured(
+                self._compare(lambda catalog: prepare_group(catalog, group), group=group).cases
+            )
+        return {}
+
+    def measured(self, cases: Collection[Case]) -> dict[Series, Case]:
+        """Return the cases that the head has."""
+        machine, impls, labels = self._inventory
+        return {
+            (impl, key): case
+            for (impl, key), case in by_series(
+                [c for c in cases if (c.machine, c.device) == (machine.name, machine.device)]
+            ).items()
+            if impl in impls and key in labels and case.verdict != "removed"
+        }
+
+    @patiently
+    def _list(self, **query: Any) -> RunList:
+        if isinstance(self._destination, OnServer):
+            return self._destination.client.get(RunList, "runs", project=self._project, **query)
+        return list_runs(self._destination.store, self._project, **query)
+
+    @patiently
+    def _compare(self, prepare: Callable[[Catalog], tuple[Revision, list[Plan]]], **query: Any) -> Comparison:
+        """`prepare` and `query` put the same question, to a database and to a server."""
+        if isinstance(self._destination, OnServer):
+            return self._destination.client.get(Comparison, "compare", project=self._project, **query)
+        with self._destination.store.reader() as reader:
+            catalog = catalog_of(reader, self._project)
+            return carry_out(reader, catalog, *prepare(catalog))

@@ -1,0 +1,99 @@
+"""`--shard`: how cases are dealt, and how the shards of a job are judged."""
+
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scratch_project import Project, channels_of, pooling_kernel, verdicts
+
+from poolbench.cases import expand
+from poolbench.config import BUILT_IN_FILE, read_config
+from poolbench.shards import split
+from poolservice.compare.shards import compare_shards, join_runs
+from poolservice.compare.stored import compare_group
+from poolservice.errors import InvalidInput
+from poolservice.run_format import Run, parse_run
+from poolservice.store import open_store
+
+FILE = read_config(BUILT_IN_FILE, "built in")
+FULL = expand(FILE, "full", cores=8)
+
+
+def family(case):
+    return case.without_params(["threads"]).key
+
+
+@settings(derandomize=True, deadline=None, max_examples=15)
+@given(count=st.integers(1, 40), random=st.randoms(use_true_random=True))
+def test_each_case_is_in_one_shard_whatever_the_order_and_the_machine(count, random):
+    shares = split(FULL, count)
+    assert sorted(case.key for share in shares for case in share) == sorted(case.key for case in FULL)
+    elsewhere = expand(FILE, "full", cores=1)
+    random.shuffle(elsewhere)
+    assert [set(map(family, s)) for s in split(elsewhere, count)] == [set(map(family, s)) for s in shares]
+
+
+def test_shards_hold_about_as_many_cases_and_elements():
+    shares = split(expand(FILE, "full", cores=None), 4)
+    for weigh in (lambda case: 1, lambda case: math.prod(case.spec["shapes"][0])):
+        loads = [sum(map(weigh, share)) for share in shares]
+        assert max(loads) < 1.25 * min(loads)
+
+
+def paired(shard, name, ratio=1.0, machine="m", head="bbbb", **fields):
+    def side(sha, seconds, **fields):
+        samples = [[seconds * (1 + pair / 1e4)] for pair in range(6)]
+        return {"commit": {"sha": sha}, "results": [{"name": name, "samples": samples, **fields}]}
+
+    names = {"id": name, "project": "p", "machine": {"name": machine}, "group": "g", "shard": shard}
+    return Run(**names, **side(head, ratio, **fields), base=side("aaaa", 1.0))
+
+
+def test_a_job_passes_only_with_every_shard():
+    first, second, third = paired("1/3", "a"), paired("2/3", "b", machine="other"), paired("3/3", "c")
+    whole = compare_shards([third, first, second, first])
+    assert (whole.outcome, whole.summary, len(whole.machines)) == ("clean", {"unchanged": 3}, 2)
+    lacking = compare_shards([first, third, first])
+    assert lacking.outcome == "undecided"
+    assert "shard 2 of 3 is missing" in lacking.headline
+    assert compare_shards([paired("1/3", "a", ratio=2)]).outcome == "regressed"
+    with pytest.raises(InvalidInput, match="not one job"):
+        compare_shards([first, second, paired("3/3", "c", head="cccc")])
+
+
+def test_running_a_shard_again_does_not_clear_a_wrong_case():
+    (joined,) = join_runs([paired("1/1", "a", status="wrong"), paired("1/1", "a")])
+    assert [result.status for result in joined.results] == ["wrong"]
+
+
+def test_the_shards_of_a_pipeline_are_judged_together_from_files_and_from_the_store(tmp_path):
+    project = Project.with_kernel(tmp_path, [1, 2, 3, 4, 5])
+    project.write({"ops.py": pooling_kernel("1 + (channels == 5)")})
+    project.environment["GITHUB_RUN_ID"] = "77"
+    files = [tmp_path / "first.json", tmp_path / "second.json"]
+
+    first = project.json("compare", "--shard", "1/2", "--save", files[0], status=1)
+    with open_store(f"sqlite:///{project.root}/.poolbench/poolbench.db") as store:
+        assert "shard 2 of 2 is missing" in compare_group(store, "demo", "77-compare-quick").headline
+        project.environment["GITHUB_RUN_ATTEMPT"] = "2"
+        second = project.json("compare", "--shard", "2/2", "--save", files[1])
+        stored = compare_group(store, "demo", "77-compare-quick")
+
+    assert sorted(map(channels_of, first["cases"] + second["cases"])) == [1, 2, 3, 4, 5]
+    for whole in (stored, compare_shards([parse_run(file.read_bytes()) for file in files])):
+        assert verdicts(whole.model_dump()) == dict.fromkeys(range(1, 5), "unchanged") | {5: "regressed"}
+        assert "missing" not in whole.headline
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--shard", "0/2"], "count from 1"),
+        (["--shard", "3/2"], "like 2/4"),
+        (["--save", "no/such/folder.json"], "cannot write"),
+        (["--commits", "HEAD"], "write a range"),
+    ],
+)
+def test_wrong_use_is_refused_before_anything_is_measured(tmp_path, arguments, message):
+    assert message in Project.with_kernel(tmp_path, [1]).poolbench("run", *arguments, status=2).stderr
