@@ -2,8 +2,9 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from poolkernels import native, targets
@@ -30,13 +31,20 @@ def planned_kernels(calls: Sequence[Call]) -> list[dict[str, str]]:
     planner = ctypes.CDLL(str(build(targets.requested("plan launches", ""))))
     planner.take_planned.restype = ctypes.c_char_p
     plans = []
-    native.library().set_planning(True)
-    try:
+    with planning():
         for call in calls:
             planner.take_planned()  # A call that raised may have left some.
             call()
             launches = map(str.split, planner.take_planned().decode().splitlines())
             plans.append({kernel: source for source, kernel in launches})
+    return plans
+
+
+@contextmanager
+def planning() -> Iterator[None]:
+    """Send this thread's calls on meta tensors to the launch code."""
+    native.library().set_planning(True)
+    try:
+        yield
     finally:
         native.library().set_planning(False)
-    return plans

@@ -27,14 +27,15 @@ _SETTINGS = (
 
 
 @cache
-def _live_settings() -> "ctypes.Array[ctypes.c_int64]":
-    launcher = ctypes.CDLL(str(build(targets.requested("cuda launcher", ""))))
+def _live_settings(target: str) -> "ctypes.Array[ctypes.c_int64]":
+    launcher = ctypes.CDLL(str(build(targets.requested(target, ""))))
     return (ctypes.c_int64 * len(_SETTINGS)).in_dll(launcher, "tuning")
 
 
 @contextmanager
-def overridden(**settings: int) -> Iterator[None]:
-    live = _live_settings()
+def overridden(*, in_plans: bool = False, **settings: int) -> Iterator[None]:
+    """`in_plans` affects `cuda_planning`, and no real launch."""
+    live = _live_settings("plan launches" if in_plans else "cuda launcher")
     before = list(live)
     try:
         for name, value in settings.items():

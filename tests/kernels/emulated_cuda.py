@@ -34,25 +34,31 @@ def environment():
     }
 
 
-def emulated(roots, target, variant):
-    requested.append(variant)
-    match target.split():
-        case ["kernel", source]:
-            text = targets.including("emulation/cuda_on_host.h") + targets.kernel_unit(source, variant)
-            label, optimisation = f"the emulated kernel {variant}", "-O0"
-        case _:
-            text = targets.including("emulation/emulator.cpp", *targets.CUDA_LAUNCH_SOURCES)
-            label, optimisation = "the emulator", "-O1"
+def host_target(label, text, options, roots):
     compiler = host_compiler()
-    flags = ("-std=c++20", optimisation, "-fPIC", "-shared", "-fno-strict-aliasing", "-fno-gnu-unique")
+    flags = ("-std=c++20", "-fPIC", "-shared", "-fno-strict-aliasing", "-fno-gnu-unique")
     return Target(
         label=label,
         units={"unit.cpp": text},
-        compile=(*compiler.command, *flags, *SANITIZED),
+        compile=(*compiler.command, *flags, *options),
         link=None,
         identity=compiler.identity,
         roots=roots,
     )
+
+
+def kernel_target(source, kernel, options, roots):
+    text = targets.including("emulation/cuda_on_host.h") + targets.kernel_unit(source, kernel)
+    return host_target(f"the emulated kernel {kernel}", text, options, roots)
+
+
+def emulated(roots, target, variant):
+    requested.append(variant)
+    match target.split():
+        case ["kernel", source]:
+            return kernel_target(source, variant, ("-O0", *SANITIZED), roots)
+    text = targets.including("emulation/emulator.cpp", *targets.CUDA_LAUNCH_SOURCES)
+    return host_target("the emulator", text, ("-O1", *SANITIZED), roots)
 
 
 def pytest_addoption(parser):

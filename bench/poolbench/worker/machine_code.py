@@ -31,7 +31,7 @@ def whereabouts(
         architecture = of_gpu = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
     by_case = None
     if hook := getattr(sys.modules.get(module), HOOK, None):
-        answers = list(hook([partial(_call_on_meta, implementation, case) for case in cases], architecture))
+        answers = list(hook([partial(_try_case, implementation, case) for case in cases], architecture))
         if len(answers) != len(cases) or not all(isinstance(answer, dict) for answer in answers):
             raise Refused("raised", f"{module}.{HOOK} must return a dict of names and files for each call")
         by_case = [{str(name): str(Path(file).absolute()) for name, file in each.items()} for each in answers]
@@ -45,15 +45,20 @@ def whereabouts(
     )
 
 
-def _call_on_meta(implementation: Implementation, case: CaseSpec) -> None:
+def _try_case(implementation: Implementation, case: CaseSpec) -> None:
     try:
-        function: Function = implementation.function(case)
+        function = implementation.function(case)
     except Refused:
         return  # An impl may leave an op to another.
+    call_on_meta(function, case, implementation.helper(case["inputs"]) if case["inputs"] else None)
+
+
+def call_on_meta(function: Function, case: CaseSpec, make_inputs: Function | None = None) -> None:
+    """Run a case's passes on tensors that have shapes and strides, but no memory."""
     dtype, meta = getattr(torch, case["dtype"]), torch.device("meta")
     layouts = [(shape, dtype) for shape in case["shapes"]]
-    if case["inputs"]:
-        made = implementation.helper(case["inputs"])(case["shapes"], dtype, meta)
+    if make_inputs:
+        made = make_inputs(case["shapes"], dtype, meta)
         layouts = [(list(t.shape), t.dtype) for t in ([made] if isinstance(made, torch.Tensor) else made)]
     inputs = [empty_input(shape, kind, case["layout"], meta) for shape, kind in layouts]
     learners = [t.requires_grad_() for t in inputs if case["backward"] and t.is_floating_point()]

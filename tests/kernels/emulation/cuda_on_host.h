@@ -6,7 +6,6 @@
 static const Machine* machine;
 
 #define __device__
-#define __forceinline__ inline
 // Blocks run one after another, so they can share it.
 #define __shared__ static
 #define blockIdx machine->block
@@ -19,11 +18,38 @@ struct alignas(16) uint4 {
   uint32_t x, y, z, w;
 };
 
+#ifdef POOL_COUNT_TRAFFIC
+// Fully inlined and unrolled, a kernel has a call here for each instruction that nvcc would give it.
+#define __forceinline__ inline __attribute__((always_inline))
+extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], _end[];
+
+// The compiler drops a pure call whose result is not used, as nvcc drops such a load.
+template <class T>
+__attribute__((pure, noipa)) T __ldg(const T* address) {
+  machine->note_access(__builtin_return_address(0), address, sizeof(T), false);
+  return {};
+}
+
+template <class T>
+__attribute__((noipa)) void store_word(T* address, T word) {
+  const bool is_shared = uintptr_t(address) >= uintptr_t(__ehdr_start) && uintptr_t(address) < uintptr_t(_end);
+  if (is_shared) *address = word;
+  else machine->note_access(__builtin_return_address(0), address, sizeof(T), true);
+}
+#else
+#define __forceinline__ inline
+
 // UBSan checks the address's alignment here, and ASan its bounds.
 template <class T>
 T __ldg(const T* address) {
   return *address;
 }
+
+template <class T>
+void store_word(T* address, T word) {
+  *address = word;
+}
+#endif
 
 inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selectors) {
   uint32_t result = 0;

@@ -12,4 +12,6 @@ struct Machine {
   void (*sync_block)();
   void (*sync_warp)();
   uint32_t (*shuffle)(uint32_t value, int from_lane);
+  // Only where traffic is counted. `site` tells the instructions of a kernel apart.
+  void (*note_access)(const void* site, const void* address, int bytes, bool is_store);
 };

@@ -23,6 +23,12 @@ __global__ void __launch_bounds__(Kernel::threads, least_blocks<typename Kernel:
 }
 #define POOL_KERNEL(...) \
   template __global__ void pool::kernel<__VA_ARGS__>(const __grid_constant__ __VA_ARGS__::Params);
+
+// The emulator counts stores here.
+template <class Word>
+POOL_DEVICE void store_word(Word* to, Word word) {
+  *to = word;
+}
 #endif
 
 inline constexpr unsigned kAllLanes = 0xffffffffu;
@@ -100,7 +106,7 @@ struct Pack {
 
   POOL_DEVICE void store(T* to) const {
 #pragma unroll
-    for (int i = 0; i < word_count; ++i) reinterpret_cast<Word*>(to)[i] = words[i];
+    for (int i = 0; i < word_count; ++i) store_word(reinterpret_cast<Word*>(to) + i, words[i]);
   }
 
   static POOL_DEVICE Pack filled(T value) {

@@ -104,7 +104,7 @@ class BandWriter {
       if (at < tail) reinterpret_cast<const Pack<T, widest>*>(stage() + at)->store(aligned_ + at);
     }
     const int edge = threadIdx.x < widest ? begin_ + threadIdx.x : tail + threadIdx.x - widest;
-    if (edge < (threadIdx.x < widest ? body : end_)) aligned_[edge] = stage()[edge];
+    if (edge < (threadIdx.x < widest ? body : end_)) store_word(aligned_ + edge, stage()[edge]);
   }
 
  private:
