@@ -1,0 +1,1 @@
+"""One module for each format. Each turns what a file says into drafts, and nothing more."""

@@ -1,0 +1,150 @@
+"""What each column of a plain CSV file holds, told from its header."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from poolservice.errors import InvalidInput
+from poolservice.importers.units import is_rate, seconds_per, split_unit, words_of
+
+# Of several columns for one role, the one that is named first here takes it. The others are axes.
+_HEADERS = {
+    "name": "name benchmark_name benchmark bench test_name test case op operation kernel function model",
+    "impl": "impl implementation backend",
+    "unit": "unit units time_unit",
+    "metric": "metric measure",
+    "better": "better direction",
+    "higher_is_better": "higher_is_better bigger_is_better",
+    "lower_is_better": "lower_is_better smaller_is_better",
+    "status": "status",
+    "error": "error error_message",
+    "process": "process pid",
+    "commit": "commit commit_sha commit_hash commit_id sha git_sha git_commit git_hash revision",
+    "date": "commit_time commit_date timestamp datetime date",
+    "branch": "branch",
+    "machine": "machine hostname host",
+    "device": "device gpu",
+    "project": "project",
+}
+ROLES = (*_HEADERS, "value", "axis", "ignore")
+# Of several columns for one quantity, the best is taken. The others would count it twice.
+_TYPICAL = ("median", "p50", "", "mean", "avg", "average", "min")
+_STATISTIC = re.compile(
+    r"median|mean|avg|average|min|max|p\d+|q[13]|std|stddev|stdev|dev|sd|sem|cv|iqr|mad|variance"
+)
+_PLAIN_VALUES = {
+    "value",
+    "time",
+    "duration",
+    "elapsed",
+    "latency",
+    "runtime",
+    "real",
+    "wall",
+    "result",
+    "run",
+}
+_MEASURES = {
+    "time",
+    "latency",
+    "duration",
+    "throughput",
+    "bandwidth",
+    "speedup",
+    "score",
+    "accuracy",
+    "memory",
+}
+_MEASURES |= {"mem", "rss", "peak", "cycles", "instructions", "allocations", "allocs"}
+_SETTINGS = {"timeout", "limit", "budget", "interval", "format", "steps", "type", "mode"}
+_NOT_USED = re.compile(
+    r"|notes?|comments?|remarks?|description|subject|message|range|extra|samples?|iterations?|iters|rounds?|"
+    r"runs?|run_id|job_id|reps?|repeats?|repetitions?|trials?|index|unnamed_\d+"
+)
+
+
+class Value(NamedTuple):
+    column: int
+    unit: str | None
+    metric: str | None  # None for a column that is simply the value.
+
+
+class Columns(NamedTuple):
+    roles: dict[str, int]
+    values: list[Value]
+    axes: dict[str, int]
+    statistics: list[int]  # Numbers that are not stored.
+    unused: list[int]
+    told: set[int]
+
+
+def told_roles(rules: Sequence[str]) -> dict[str, str]:
+    told = {}
+    for rule in rules:
+        header, _, role = rule.rpartition("=")
+        if role not in ROLES:
+            raise InvalidInput("--column", f"write HEADER=ROLE, where ROLE is one of {', '.join(ROLES)}")
+        told[_key(header)] = role
+    return told
+
+
+def columns_of(header: Sequence[str], told: Mapping[str, str]) -> Columns:
+    keys = list(map(_key, header))
+    given = {column: told[key] for column, key in enumerate(keys) if key in told}
+    roles = {role: column for column, role in given.items() if role in _HEADERS}
+    for role, names in _HEADERS.items():
+        found = (keys.index(name) for name in names.split() if name in keys and name not in told)
+        if role not in roles and (column := next(found, None)) is not None:
+            roles[role] = column
+
+    columns = Columns(roles, [], {}, [], [], set(given))
+    quantities: dict[str | None, list[tuple[int, Value]]] = {}
+    for column, key in enumerate(keys):
+        if column in roles.values():
+            continue
+        use = given.get(column)
+        rank, value = _quantity(column, header[column], is_told=use == "value")
+        if use == "ignore" or (use is None and _is_unused(key)):
+            columns.unused.append(column)
+        elif use == "axis" or value is None:
+            columns.axes[key] = column
+        elif rank is None:
+            columns.statistics.append(column)
+        else:
+            quantities.setdefault(value.metric, []).append((rank, value))
+    for ranked in quantities.values():
+        best, *others = (
+            value for _, value in sorted(ranked, key=lambda pair: (pair[0], keys[pair[1].column]))
+        )
+        columns.values.append(best)
+        columns.statistics.extend(other.column for other in others)
+    if len(columns.values) == 1 and columns.values[0].column in given:
+        columns.values[0] = columns.values[0]._replace(metric=None)
+    return columns
+
+
+def _key(header: str) -> str:
+    return "_".join(words_of(header))
+
+
+def _is_unused(key: str) -> bool:
+    return bool(_NOT_USED.fullmatch(key)) or key in _HEADERS["date"].split()
+
+
+def _quantity(column: int, header: str, *, is_told: bool) -> tuple[int | None, Value | None]:
+    """Return the value that a column holds, if any, and its rank among the statistics of that value."""
+    stem, unit = split_unit(header)
+    words = words_of(stem)
+    statistics = [word for word in words if _STATISTIC.fullmatch(word)]
+    rest = [word for word in words if word not in statistics]
+    is_plain = _PLAIN_VALUES.issuperset(rest)
+    is_timed = bool(unit and (seconds_per(unit) or is_rate(unit)))
+    if not is_told and not (is_plain or ((is_timed or _MEASURES & set(rest)) and not _SETTINGS & set(rest))):
+        return None, None
+    # Under a bare "GB/s" or "MB" the unit is also the metric's name.
+    metric = (
+        unit.lower() if unit and not rest and not seconds_per(unit) else None if is_plain else "_".join(rest)
+    )
+    statistic = "_".join(statistics)
+    rank = -1 if is_told else _TYPICAL.index(statistic) if statistic in _TYPICAL else None
+    return rank, Value(column, unit, metric)
