@@ -45,7 +45,7 @@ def closed_up(table: Floats) -> tuple[Floats, NDArray[np.intp]]:
     return np.take_along_axis(table, columns, axis=1), columns
 
 
-def median(values: Floats) -> float:
+def median(values: NDArray[np.floating]) -> float:
     """Return the median of values without gaps. On few values it is ten times as fast as `np.median`."""
     ordered = np.sort(values)
     return float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2

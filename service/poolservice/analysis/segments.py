@@ -22,7 +22,7 @@ def noise_of(table: Floats, least: float) -> Floats:
     sizes = np.sort(np.abs(np.hstack(by_lag)), axis=1)
     # Not the median: with two equally common levels, just half of the neighbours differ.
     typical = sizes[np.arange(len(table)), (padded.counts(sizes) - 1) * 2 // 3]
-    return np.fmax(typical / _TYPICAL_DIFFERENCE, least)
+    return np.asarray(np.fmax(typical / _TYPICAL_DIFFERENCE, least))
 
 
 def cuts_of(table: Floats, noise: Floats) -> list[list[int]]:
