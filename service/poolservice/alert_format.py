@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from poolservice import limits
 from poolservice.comparison import Group, Revision
-from poolservice.run_format import Better, Name, Params, Sha, Text
+from poolservice.fields import Name, Params, Sha, Text
+from poolservice.run_format import Better
 
 ChosenState = Literal["open", "acknowledged", "accepted", "dismissed"]
 State = Literal[ChosenState, "fixed"]

@@ -77,7 +77,9 @@ def weigh_moves(row: int, costs: Floats, moves: list[Move], usual: float, spikes
         error = spread * math.sqrt(inflation * (1 / len(old) + 1 / len(new)) + _WANDER)
         surprise = -math.log(max(stdtr(freedom, -abs(after - before) / error), 1e-300))
         if start == end and min(len(old), len(new)) < _SHORT:
-            short, level = (slice(start, last), before) if len(new) <= len(old) else (slice(first, start), after)
+            short, level = (
+                (slice(start, last), before) if len(new) <= len(old) else (slice(first, start), after)
+            )
             others = np.delete(residuals, short) / spread
             surprise = min(surprise, _run_surprise((values[short] - level) / spread, others, spikes))
         window = int(columns[first]), int(columns[last - 1]) + 1
@@ -90,7 +92,9 @@ def fit_of_places(
     costs: Floats, column: int, window: tuple[int, int], levels: tuple[float, float], spread: float
 ) -> Floats:
     low, high = max(column - REACH, window[0] + 1), min(column + REACH, window[1] - 1)
-    old, new = np.log1p(((costs[low:high] - np.array(levels)[:, None]) / spread) ** 2 / 6) * 3.5  # Student's t
+    old, new = (
+        np.log1p(((costs[low:high] - np.array(levels)[:, None]) / spread) ** 2 / 6) * 3.5
+    )  # Student's t
     gained = np.where(np.isnan(old), 0, new - old).cumsum()
     fit = np.full(2 * REACH + 1, -np.inf)
     fit[low - column + REACH] = 0

@@ -19,7 +19,9 @@ def contrast(old: Floats, new: Floats) -> tuple[Floats, Floats, Floats]:
     spread = np.fmax(MAD_TO_SD * padded.medians(np.abs(np.hstack(residuals))), 1e-3)[:, None]
     sizes = [np.maximum(padded.counts(side), 1) for side in (old, new)]
     tamed = [side.clip(-2.5 * spread, 2.5 * spread) for side in residuals]
-    before, after = (m[:, 0] + np.nansum(t, axis=1) / n for m, t, n in zip(middles, tamed, sizes, strict=True))
+    before, after = (
+        m[:, 0] + np.nansum(t, axis=1) / n for m, t, n in zip(middles, tamed, sizes, strict=True)
+    )
     variance = np.nansum(np.hstack(tamed) ** 2, axis=1) / np.maximum(sizes[0] + sizes[1] - 2, 1)
     return before, after, np.sqrt(np.maximum(variance, 1e-6) * (1 / sizes[0] + 1 / sizes[1]))
 
@@ -40,7 +42,9 @@ def came_back(costs: Floats, before: float, after: float, spread: float, stops: 
     margin = min((after - before) / 2, max(MIN_CHANGE, 2 * spread))
     if np.count_nonzero(costs < before + margin) < 2:
         return None
-    gains = ((before + margin - costs) * (2 * margin / spread**2)).clip(-_MOST_FOR_ONE_VALUE, _MOST_FOR_ONE_VALUE)
+    gains = ((before + margin - costs) * (2 * margin / spread**2)).clip(
+        -_MOST_FOR_ONE_VALUE, _MOST_FOR_ONE_VALUE
+    )
     for stop in [*stops, len(costs)]:
         totals = np.nancumsum(gains[:stop][::-1])
         if len(totals) and totals.max() >= _BACK:

@@ -23,7 +23,7 @@ def table_of(row_ids: NDArray[np.int64], ids: NDArray[np.int32], values: NDArray
     return table
 
 
-def counts(table: Floats) -> NDArray[np.int64]:
+def counts(table: NDArray[np.floating]) -> NDArray[np.int64]:
     return np.asarray(np.count_nonzero(~np.isnan(table), axis=1), dtype=np.int64)
 
 

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,7 +17,15 @@ from numpy.typing import NDArray
 
 from poolservice.analysis import padded
 from poolservice.analysis.certainty import REACH, Candidate, Spikes, weigh_moves
-from poolservice.analysis.changes import DEFAULTS, MIN_VALUES, Move, find_moves, is_noisy, levels_of, spread_of
+from poolservice.analysis.changes import (
+    DEFAULTS,
+    MIN_VALUES,
+    Move,
+    find_moves,
+    is_noisy,
+    levels_of,
+    spread_of,
+)
 from poolservice.analysis.judgement import MAD_TO_SD, MIN_CHANGE, Floats
 from poolservice.analysis.levels import contrast
 from poolservice.analysis.steps import Tuning
@@ -68,9 +77,13 @@ def survey(
     families = [family for family in families if rows.is_long[family].sum() >= MIN_FAMILY]
     means = _Table(rows.means(families), _FOR_FAMILIES, max(project_size, len(families)), pause)
     steps = [found for found in rows.candidates if found.move.start == found.move.end]
-    shared = [found for found in means.candidates if found.move.start == found.move.end and means.is_sure(found)]
+    shared = [
+        found for found in means.candidates if found.move.start == found.move.end and means.is_sure(found)
+    ]
 
-    events = _drift_events([found for found in rows.candidates if found.move.start < found.move.end], rows)
+    events, steps = _drift_events(
+        [found for found in rows.candidates if found.move.start < found.move.end], steps, rows
+    )
     for column, indices in _by_commit([*steps, *shared]):
         pause()
         members = rows.members([steps[index] for index in indices if index < len(steps)], column)
@@ -156,13 +169,17 @@ class _Table:
         moved = _took_part(math.copysign(1, family.after - family.before) * sizes, errors, least)
         return {
             int(row): self.shift(int(row), column, column, family.window, level, level + size)
-            for row, level, size in zip(*(values[moved].tolist() for values in (measured, levels, sizes)), strict=True)
+            for row, level, size in zip(
+                *(values[moved].tolist() for values in (measured, levels, sizes)), strict=True
+            )
         }
 
-    def shift(self, row: int, start: int, end: int, window: tuple[int, int], before: float, after: float) -> Shift:
+    def shift(
+        self, row: int, start: int, end: int, window: tuple[int, int], before: float, after: float
+    ) -> Shift:
         measured = np.flatnonzero(~np.isnan(self._costs[row]))
-        last_old = measured[max(measured.searchsorted(start) - 1, 0)]
-        first_new = measured[min(measured.searchsorted(end), len(measured) - 1)]
+        last_old = measured[max(int(measured.searchsorted(start)) - 1, 0)]
+        first_new = measured[min(int(measured.searchsorted(end)), len(measured) - 1)]
         return Shift(row, int(last_old), int(first_new), window, before, after)
 
     def _parts(self, rows: Rows | None = None) -> Iterator[Rows]:
@@ -194,9 +211,9 @@ class _Table:
         self.is_long[rows], self.is_noisy[rows] = True, is_noisy(residuals)
 
         # The detector waits for three values. Where spikes are rare, the last two can be sure already.
-        latest = (np.arange(len(rows))[:, None], padded.counts(residuals)[:, None] + [-2, -1])
+        latest = (np.arange(len(rows))[:, None], np.add.outer(padded.counts(residuals), [-2, -1]))
         far = np.maximum(4 * MAD_TO_SD * padded.medians(np.abs(residuals)), self._tuning.least)
-        for at in np.flatnonzero(residuals[latest].min(axis=1) > far):
+        for at in np.flatnonzero(residuals[latest].min(axis=1) > far).tolist():
             column = int(columns[at, latest[1][at, 0]])
             if not moves[at] or moves[at][-1].end < columns[at, latest[1][at, 0] - 1]:
                 moves[at].append(Move(column, column))
@@ -210,7 +227,9 @@ class _Table:
         if len(steps) < 3:
             return False
         rows = np.array([found.row for found in steps])
-        ways = np.cumsum(np.log(np.maximum(self._size - np.arange(len(rows)), 1) / np.arange(1, len(rows) + 1)))
+        ways = np.cumsum(
+            np.log(np.maximum(self._size - np.arange(len(rows)), 1) / np.arange(1, len(rows) + 1))
+        )
         # Summed surprises are gamma-distributed: about 1 each is no evidence.
         surprises = np.cumsum([found.surprise - 1 - math.log(max(found.surprise, 1)) for found in steps])
         count = int((surprises - ways).argmax()) + 1
@@ -219,7 +238,9 @@ class _Table:
         # Rows that share their noise repeat each other's evidence.
         sample = steps[: min(count, 100)]
         costs = [self._costs[found.row].astype(np.float64) for found in sample]
-        noise = np.array([row - levels_of(row, [found.move]) for row, found in zip(costs, sample, strict=True)])
+        noise = np.array(
+            [row - levels_of(row, [found.move]) for row, found in zip(costs, sample, strict=True)]
+        )
         noise = np.nan_to_num(noise / self.spread[rows[: len(sample)], None]).clip(-3, 3)
         independent = min(float((noise**2).sum() / ((noise.sum(axis=0) ** 2).sum() + 1e-9)), 1)
         return bool(independent * surprises[count - 1] - ways[count - 1] >= self._needed)
@@ -273,21 +294,44 @@ def _by_commit(steps: Sequence[Candidate]) -> Iterator[tuple[int, list[int]]]:
         waiting = np.setdiff1d(waiting, joining, assume_unique=True)
 
 
-def _drift_events(drifts: Sequence[Candidate], rows: _Table) -> list[Event]:
-    """Drifts that overlap by half are one event, with the median of their ranges."""
+def _drift_events(
+    drifts: Sequence[Candidate], steps: list[Candidate], rows: _Table
+) -> tuple[list[Event], list[Candidate]]:
+    """Drifts that overlap by half are one event, with the median of their ranges. Return the steps left."""
     gathered: dict[Move, list[Candidate]] = defaultdict(list)
     for found in sorted(filter(rows.is_sure, drifts), key=lambda found: -found.surprise):
         start, end = found.move
         shared = (
             other
             for other in gathered
-            if 2 * (min(end, other.end) - max(start, other.start)) >= min(end - start, other.end - other.start)
+            if 2 * (min(end, other.end) - max(start, other.start))
+            >= min(end - start, other.end - other.start)
         )
         gathered[next(shared, found.move)].append(found)
     events = []
     for members in gathered.values():
         start, end = np.median([found.move for found in members], axis=0).astype(int).tolist()
         by_row = {found.row: found for found in reversed(members)}
-        shifts = [rows.shift(row, start, end, one.window, one.before, one.after) for row, one in by_row.items()]
+        shifts = [
+            rows.shift(row, start, end, one.window, one.before, one.after) for row, one in by_row.items()
+        ]
+        if len(shifts) >= MIN_FAMILY:
+            # In a noisy sibling the same drift looks like stairs of about the same total height.
+            rise = float(np.median([shift.after - shift.before for shift in shifts]))
+            within = (found for found in steps if start < found.move.start <= end and found.row not in by_row)
+            stairs = set()
+            for row, group in groupby(within, lambda found: found.row):
+                own = list(group)
+                first, last = own[0], own[-1]
+                if len(own) > 1 and 0.5 < (last.after - first.before) / (rise or math.inf) < 1.5:
+                    shifts.append(
+                        rows.shift(
+                            row, start, end, (first.window[0], last.window[1]), first.before, last.after
+                        )
+                    )
+                    stairs.add(row)
+            steps = [
+                found for found in steps if not (found.row in stairs and start < found.move.start <= end)
+            ]
         events.append(Event("drift", shifts))
-    return events
+    return events, steps

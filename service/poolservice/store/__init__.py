@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from poolservice.recent import Recent
 from poolservice.run_format import Ancestor, Run
+from poolservice.store import alert_tables as alert_tables  # Its tables join `schema.metadata`.
 from poolservice.store import ingest, tokens, upkeep
 from poolservice.store.database import Database
 from poolservice.store.reader import Reader

@@ -1,0 +1,110 @@
+"""List alerts, read one, and change its state."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from poolservice.alert_format import Alert, AlertedCase, AlertedCases, AlertList, State, StateChange
+from poolservice.alerts.refreshing import refresh
+from poolservice.alerts.timeline import positions_on
+from poolservice.alerts.wording import Describer
+from poolservice.catalog import catalog_of
+from poolservice.store import Store
+from poolservice.store import alerts as stored
+
+CASES_PER_PAGE = 50_000
+
+
+def list_alerts(
+    store: Store,
+    project: str,
+    *,
+    states: Collection[State] = (),
+    commit: str | None = None,
+    series_id: int | None = None,
+    limit: int = 50,
+    offset: int = 0,
+    cases: int | None = None,
+    wait: bool = True,
+) -> AlertList:
+    """`cases` keeps each alert's worst. Without `wait`, runs that the detector has not seen are left out."""
+    if wait:
+        refresh(store, project)
+    with store.reader() as reader:
+        describer = Describer(reader, catalog_of(reader, project))
+        catalog, positions = describer.catalog, describer.positions
+        shown = [
+            alert for alert in stored.stored_alerts(reader.connection, catalog.project) if alert.is_shown
+        ]
+        found = [alert for alert in shown if not states or alert.state in states]
+        if commit:
+            place = positions.get(catalog.resolve(commit, "commit"), -1)
+            found = [a for a in found if positions.get(a.since, place) < place <= positions.get(a.sha, -1)]
+        if series_id is not None:
+            found = [a for a in found if any(m.series_id == series_id for m in describer.members(a))]
+        found.sort(key=lambda alert: (-positions.get(alert.sha, -1), alert.id))
+        page = found[offset : offset + limit]
+        if sum(alert.size if cases is None else min(alert.size, cases) for alert in page) > CASES_PER_PAGE:
+            cases = CASES_PER_PAGE // len(page)
+        return AlertList(
+            project=project,
+            total=len(found),
+            states=Counter(alert.state for alert in shown),
+            series=describer.coverage,
+            alerts=[describer.describe(alert, cases) for alert in page],
+        )
+
+
+def read_alert(
+    store: Store, project: str, alert_id: int, *, cases: int | None = None, wait: bool = True
+) -> Alert:
+    if wait:
+        refresh(store, project)
+    with store.reader() as reader:
+        catalog = catalog_of(reader, project)
+        (alert,) = stored.stored_alerts(reader.connection, catalog.project, alert_id)
+        return Describer(reader, catalog).describe(alert, cases)
+
+
+def change_state(
+    store: Store, project: str, alert_id: int, change: StateChange, *, author: str | None = None
+) -> Alert:
+    with store.reader() as reader:
+        (alert,) = stored.stored_alerts(reader.connection, reader.project(project), alert_id)
+    event = (change.state, change.note or None, author)
+    if not alert.events or alert.events[-1][1:] != event:  # A request may be sent twice.
+        stored.add_event(store.database, alert_id, *event)
+    return read_alert(store, project, alert_id, wait=False)
+
+
+def alerted_cases(store: Store, project: str, base: str, head: str) -> AlertedCases:
+    """Return the cases that have an alert for getting worse within `base..head`, in any state."""
+    refresh(store, project)
+    with store.reader() as reader:
+        catalog = catalog_of(reader, project)
+        positions, series = positions_on(catalog), reader.series(catalog.project)
+        first, last = (
+            positions.get(catalog.resolve(ref, place)) for ref, place in ((base, "base"), (head, "head"))
+        )
+        cases = []
+        for alert in stored.stored_alerts(reader.connection, catalog.project) if last is not None else ():
+            for member in stored.members(reader.connection, alert.id):
+                since, place = positions.get(member.since), positions.get(member.sha)
+                if (
+                    since is None
+                    or place is None
+                    or not (member.is_worse and (member.is_shown or member.confirmed))
+                ):
+                    continue
+                if since < (last or 0) and (first or 0) < place:
+                    one = series[member.series_id]
+                    machine = catalog.machines[one.machine_id]
+                    case = AlertedCase(
+                        **one._asdict(),
+                        machine=machine.name,
+                        device=machine.device,
+                        alert_id=alert.id,
+                        state=alert.state,
+                        confirmed=member.confirmed,
+                    )
+                    cases.append(case)
+        return AlertedCases(cases=cases)

@@ -1,0 +1,153 @@
+"""One machine's history on the default branch, as a table with a row for each series."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from hashlib import blake2b
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poolservice.analysis import padded
+from poolservice.analysis.grouping import AxisIndex
+from poolservice.catalog import Catalog
+from poolservice.compare.cases import cost_sign
+from poolservice.compare.phrases import axes_of
+from poolservice.compare.report import changed_versions
+from poolservice.errors import InvalidInput
+from poolservice.store import alerts as stored
+from poolservice.store.reader import Reader
+from poolservice.store.records import Series
+
+# Memory and time are bounded by reading only the latest commits of a machine with very many series.
+_MOST_VALUES = 4_000_000
+_COMMITS_RANGE = (100, 10_000)
+
+
+class Axes:
+    """The axis values of all of a project's series."""
+
+    def __init__(self, catalog: Catalog, series: Sequence[Series]) -> None:
+        self.ids = np.array([one.id for one in series], dtype=np.int64)
+        machines = (catalog.machines.get(one.machine_id) for one in series)
+        self.index = AxisIndex(
+            axes_of(one.name, one.impl, one.params, machine.name, machine.device) if machine else {}
+            for one, machine in zip(series, machines, strict=True)
+        )
+
+    def mask(self, series_ids: Sequence[int] | NDArray[np.integer]) -> NDArray[np.bool_]:
+        return np.isin(self.ids, series_ids)
+
+
+def axes_in(reader: Reader, catalog: Catalog) -> Axes:
+    series = reader.series(catalog.project).all[:]
+    key, state = ("axes", catalog.project.id), (catalog.project.epoch, len(series), len(catalog.machines))
+    kept: tuple[object, Axes] | None = reader.memory.get(key)
+    if not kept or kept[0] != state:
+        kept = state, Axes(catalog, series)
+        reader.memory.put(key, kept)
+    return kept[1]
+
+
+def positions_on(catalog: Catalog) -> dict[str, int]:
+    """Number the default branch's commits, the oldest first."""
+    return {sha: position for position, sha in enumerate(reversed(catalog.default_line))}
+
+
+def span_on(catalog: Catalog, positions: dict[str, int], base: str, head: str) -> tuple[str, str]:
+    """Resolve a range of commits, which must lie on the default branch."""
+    since, sha = catalog.resolve(base, "base"), catalog.resolve(head, "commit")
+    for place, commit in (("base", since), ("commit", sha)):
+        if commit not in positions:
+            raise InvalidInput(
+                place, f"{commit[:7]} is not on the first-parent line of {catalog.default_branch}"
+            )
+    if positions[since] >= positions[sha]:
+        raise InvalidInput("base", f"{since[:7]} must come before {sha[:7]}")
+    return since, sha
+
+
+class Timeline:
+    """Cheap to make. `load` reads the values."""
+
+    def __init__(self, reader: Reader, catalog: Catalog, positions: dict[str, int], machine_id: int) -> None:
+        self._reader, self._catalog, self._positions = reader, catalog, positions
+        self.machine_id = machine_id
+        self._runs = catalog.singles[machine_id]
+        self.series = reader.series(catalog.project).find(machine_ids={machine_id}, without=catalog.archived)
+        measured = [sha for sha in positions if sha in self._runs]
+        self.commits = len(measured)
+        self.shas = measured[-int(np.clip(_MOST_VALUES // max(len(self.series), 1), *_COMMITS_RANGE)) :]
+        self._places = [positions[sha] for sha in self.shas]
+        self._is_cut = len(self.shas) < len(measured)
+        self.ids = np.array([series.id for series in self.series], dtype=np.int64)
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Runs never change, so while this stays the same, so does what the detector finds."""
+        runs = [(sha, self._run_ids(sha), self._paired_ids(sha)) for sha in self.shas]
+        return blake2b(repr(runs).encode() + self.ids.tobytes(), digest_size=16).digest()
+
+    def load(self, pause: Callable[[], None]) -> None:
+        self.signs = np.array([cost_sign(series.better) for series in self.series])
+        self.costs = np.full((len(self.ids), len(self.shas)), np.nan, np.float32)  # Logs; higher is worse.
+        last_run = np.zeros(len(self.ids), np.int64)
+        for column, sha in enumerate(self.shas if self.series else ()):
+            pause()
+            by_run = self._reader.medians_by_run([*self._run_ids(sha), *self._paired_ids(sha)])
+            parts = [by_run[run_id] for run_id in self._run_ids(sha)]
+            for run_id, part in zip(self._run_ids(sha), parts, strict=True):
+                last_run[np.isin(self.ids, part["series"], kind="table")] = run_id
+            # A pair adds no time to a history, but a wrong answer in it stands.
+            parts += [by_run[run_id][np.isnan(by_run[run_id]["median"])] for run_id in self._paired_ids(sha)]
+            records = np.concatenate(parts)
+            values = padded.medians(padded.table_of(self.ids, records["series"], records["median"]))
+            self.costs[:, column] = self.signs * np.log(values)
+        self._read_roles(last_run)
+
+    def columns(self, since: str, sha: str) -> tuple[int, int] | None:
+        """Return the columns around a range of commits; they may lie outside. None if it left the branch."""
+        if since not in self._positions or sha not in self._positions:
+            return None
+        last_old = bisect_right(self._places, self._positions[since]) - 1
+        return last_old, bisect_left(self._places, self._positions[sha])
+
+    def is_out_of_sight(self, last_old: int) -> bool:
+        """Whether too little of the time before a change was read to judge it again."""
+        return self._is_cut and last_old < 10
+
+    def versions_changed(self, last_old: int, first_new: int) -> bool:
+        changed = changed_versions(self._versions[last_old], self._versions[first_new])
+        return any(name not in self._restless and None not in pair for name, pair in changed.items())
+
+    @cached_property
+    def _versions(self) -> list[dict[str, str]]:
+        run_ids = [self._run_ids(sha)[-1] for sha in self.shas]
+        found = self._reader.versions(run_ids)
+        return [found[run_id] for run_id in run_ids]
+
+    @cached_property
+    def _restless(self) -> set[str]:
+        """A version that changes with most commits is the project's own, and excuses nothing."""
+        changes = Counter(name for pair in pairwise(self._versions) for name in changed_versions(*pair))
+        return {name for name, count in changes.items() if count > len(self.shas) / 2}
+
+    def _read_roles(self, last_run: NDArray[np.int64]) -> None:
+        """A series has the role of its latest result."""
+        self.rows = {series.id: row for row, series in enumerate(self.series)}
+        self.is_subject = last_run > 0
+        self.controls: dict[bytes, int] = {}  # Rows, by case.
+        run_ids = np.unique(last_run).tolist()
+        for run_id, series_id, role in stored.side_roles(self._reader.connection, run_ids):
+            if (row := self.rows.get(series_id)) is not None and last_run[row] == run_id:
+                self.is_subject[row] = False
+                if role == "control":
+                    self.controls[self.series[row].case_digest] = row
+
+    def _run_ids(self, sha: str) -> list[int]:
+        return [run.id for run in self._runs[sha]]
+
+    def _paired_ids(self, sha: str) -> list[int]:
+        return [run.id for run in self._catalog.paired_sides(self.machine_id, sha)]

@@ -1,0 +1,184 @@
+"""Turn a stored alert into its document: the cases, what they share, and the sentences."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from poolservice.alert_format import Alert, AlertCase, AlertEvent, Cause, Coverage
+from poolservice.alerts.timeline import axes_in, positions_on
+from poolservice.catalog import Catalog
+from poolservice.compare.phrases import group_of, version_notes
+from poolservice.compare.report import changed_versions, counted
+from poolservice.comparison import Group
+from poolservice.measurements import format_change, format_params
+from poolservice.run_format import LEAST_SAMPLE
+from poolservice.store import alerts as stored
+from poolservice.store.alerts import Member, StoredAlert
+from poolservice.store.reader import Reader
+
+_RANK = {"wrong": 0, "failed": 1, "regressed": 2, "improved": 3}
+_NOT_THE_COMMIT = {"machine": "The torch control moved too", "versions": "A driver or library changed there"}
+
+
+class Describer:
+    def __init__(self, reader: Reader, catalog: Catalog) -> None:
+        self._reader, self.catalog, self.positions = reader, catalog, positions_on(catalog)
+        self._series = reader.series(catalog.project)
+        scans = stored.scans(reader.connection, catalog.project).values()
+        self._subjects = np.frombuffer(b"".join(scan.subjects for scan in scans), "<i4")
+        short = sum(scan.too_little_data for scan in scans)
+        noisy = sum(scan.noisy for scan in scans)
+        self.coverage = Coverage(watched=len(self._subjects) - short, too_little_data=short, noisy=noisy)
+
+    def members(self, alert: StoredAlert) -> list[Member]:
+        return [member for member in stored.members(self._reader.connection, alert.id) if member.is_shown]
+
+    def describe(self, alert: StoredAlert, most_cases: int | None) -> Alert:
+        members = sorted(self.members(alert), key=_worst_first)
+        worse = [member for member in members if member.is_worse]
+        is_confirmed = any(member.confirmed for member in worse)
+        causes = Counter(member.cause for member in worse)
+        cause: Cause = "commit"
+        if not is_confirmed and causes["commit"] * 2 < len(worse):
+            cause = "versions" if causes["versions"] else "machine"
+        groups, versions = self._groups(worse), self._changed_versions(worse)
+        return Alert(
+            id=alert.id,
+            project=self.catalog.project.name,
+            kind=alert.kind,
+            state=alert.state,
+            commit=self.catalog.revision(alert.sha),
+            base=self.catalog.revision(alert.since),
+            commits=self._commits(alert),
+            cause=cause,
+            confirmed=is_confirmed,
+            headline=self._headline(alert, worse, groups, cause),
+            notes=[*version_notes(versions), *self._notes(alert, members, worse, cause)],
+            groups=groups,
+            changed_versions=versions,
+            summary=Counter(member.verdict for member in members),
+            fixed_by=self.catalog.revision(alert.fixed_by) if alert.fixed_by else None,
+            created=datetime.fromtimestamp(alert.created, UTC),
+            note=next((event.note for event in reversed(alert.events) if event.note), None),
+            events=[AlertEvent.model_validate(event._asdict()) for event in alert.events],
+            cases=list(map(self._case, members[:most_cases])),
+        )
+
+    def _case(self, member: Member) -> AlertCase:
+        series = self._series[member.series_id]
+        machine = self.catalog.machines[series.machine_id]
+        after = member.before and member.ratio and member.before * member.ratio
+        base_value, head_value = (0.0 if _is_zero(value) else value for value in (member.before, after))
+        fields: dict[str, Any] = series._asdict() | member._asdict() | {"ratio": _ratio(member)}
+        return AlertCase(
+            **fields,
+            machine=machine.name,
+            device=machine.device,
+            base_value=base_value,
+            head_value=head_value,
+            base_sha=member.since,
+            head_sha=member.sha,
+        )
+
+    def _commits(self, alert: StoredAlert) -> int | None:
+        """Count along first parents, which an imported history may lack."""
+        most = self.positions.get(alert.sha, 0) - self.positions.get(alert.since, 0)
+        for count, sha in zip(range(most + 1), self.catalog.graph.first_parents(alert.sha), strict=False):
+            if sha == alert.since:
+                return count
+        return None
+
+    def _groups(self, worse: Sequence[Member]) -> list[Group]:
+        if len(worse) < 2:
+            return []
+        axes = axes_in(self._reader, self.catalog)
+        flagged = axes.mask([member.series_id for member in worse])
+        found = axes.index.explain(flagged, axes.mask(self._subjects) & ~flagged)
+        return [group_of("regressed", values, count, len(worse)) for values, count in found]
+
+    def _changed_versions(self, worse: Sequence[Member]) -> dict[str, tuple[str | None, str | None]]:
+        changed: dict[str, tuple[str | None, str | None]] = {}
+        spans = {
+            (self._series[m.series_id].machine_id, m.since, m.sha) for m in worse if m.cause == "versions"
+        }
+        for machine_id, *shas in sorted(spans):
+            runs = [self.catalog.singles[machine_id].get(sha) for sha in shas]
+            if len(run_ids := [found[-1].id for found in runs if found]) == 2:
+                versions = self._reader.versions(run_ids)
+                changed |= changed_versions(*(versions[run_id] for run_id in run_ids))
+        return changed
+
+    def _headline(
+        self, alert: StoredAlert, worse: Sequence[Member], groups: Sequence[Group], cause: Cause
+    ) -> str:
+        if not worse:
+            return "No series shows this change any more."
+        clauses = []
+        for verdict, count in Counter(member.verdict for member in worse).items():
+            worst = next(member for member in worse if member.verdict == verdict)
+            series = self._series[worst.series_id]
+            who = (
+                counted(count, "case")
+                if len(worse) > 1
+                else f"{series.name} {format_params(series.params)}".strip()
+            )
+            what = {"wrong": "went wrong", "failed": "failed"}.get(verdict, "regressed")
+            size = f" ({'up to ' * (count > 1)}{format_change(ratio)})" if (ratio := _ratio(worst)) else ""
+            clauses.append(f"{who} {'drifted' if alert.kind == 'drift' else what}{size}")
+        span, commits = f"{alert.since[:7]}..{alert.sha[:7]}", self._commits(alert)
+        if alert.kind == "drift":
+            where = f"over the {commits:,} commits {span}" if commits else f"over {span}"
+        else:
+            where = (
+                f"in one of the {commits:,} commits {span}" if (commits or 1) > 1 else f"at {alert.sha[:7]}"
+            )
+        shared = "".join(f": {group.text}" for group in groups if group.count == len(worse))
+        excuse = (
+            f" {_NOT_THE_COMMIT[cause]}, so the commit may not be the cause." if cause != "commit" else ""
+        )
+        return f"{' and '.join(clauses)} {where}{shared}.{excuse}"
+
+    def _notes(
+        self, alert: StoredAlert, members: Sequence[Member], worse: Sequence[Member], cause: Cause
+    ) -> Iterator[str]:
+        if controls := [member.control_ratio for member in worse if member.control_ratio]:
+            size = format_change(median(controls))
+            moved = f"torch moved along with {counted(len(controls), 'case')}, by {size}"
+            if cause == "machine":
+                yield f"{moved}: the machine changed."
+            else:
+                yield (
+                    f"{moved}."
+                    if cause == "versions"
+                    else f"{moved}, which does not explain all of the change."
+                )
+        if confirmed := sum(member.confirmed for member in worse):
+            yield f"Paired measurement confirmed {counted(confirmed, 'case')}."
+        if (self._commits(alert) is None) and alert.kind == "step" and worse:
+            yield f"The commit measured before was {alert.since[:7]}. Others may lie in between."
+        if improved := len(members) - len(worse):
+            yield f"{counted(improved, 'case')} improved there."
+        if alert.fixed_by:
+            yield f"Back at the old level since {alert.fixed_by[:7]}."
+        elif back := sum(member.fixed_by is not None for member in worse):
+            yield f"Back at the old level: {back:,} of {counted(len(worse), 'case')}."
+
+
+def _worst_first(member: Member) -> tuple[int, bool, float, int]:
+    return _RANK[member.verdict], not member.confirmed, -abs(math.log(member.ratio or 1)), member.series_id
+
+
+def _is_zero(value: float | None) -> bool:
+    return value is not None and value < 2 * LEAST_SAMPLE
+
+
+def _ratio(member: Member) -> float | None:
+    """A count that rose from 0, or fell to it, has no ratio."""
+    if member.before and member.ratio and (_is_zero(member.before) or _is_zero(member.before * member.ratio)):
+        return None
+    return member.ratio

@@ -1,0 +1,190 @@
+"""Every query for alerts."""
+
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from pydantic_core import from_json, to_json
+
+from poolservice.alert_format import Cause, Changed, ChosenState, Kind, State
+from poolservice.errors import NotFound
+from poolservice.store import webhooks
+from poolservice.store.alert_tables import alert_events, alert_progress, alert_scans, alerts
+from poolservice.store.database import Database, rows_where_in
+from poolservice.store.records import Project
+from poolservice.store.schema import machines, projects, results
+
+
+class Member(NamedTuple):
+    """One series' part in an alert. Stored by position: add fields at the end, with a default."""
+
+    series_id: int
+    since: str
+    sha: str
+    verdict: Changed
+    ratio: float | None
+    before: float | None
+    confirmed: bool = False
+    cause: Cause = "commit"
+    control_ratio: float | None = None
+    fixed_by: str | None = None
+    is_shown: bool = True
+
+    @property
+    def is_worse(self) -> bool:
+        return self.verdict != "improved"
+
+
+class StoredEvent(NamedTuple):
+    time: float
+    state: ChosenState | None
+    note: str | None
+    author: str | None
+
+
+class StoredAlert(NamedTuple):
+    id: int  # Negative until it is stored.
+    kind: Kind
+    since: str
+    sha: str
+    is_shown: bool
+    fixed_by: str | None
+    created: float
+    size: int
+    events: list[StoredEvent]
+
+    @property
+    def chosen_state(self) -> ChosenState:
+        return next((event.state for event in reversed(self.events) if event.state), "open")
+
+    @property
+    def is_settled(self) -> bool:
+        return self.chosen_state in ("accepted", "dismissed")
+
+    @property
+    def state(self) -> State:
+        return "fixed" if self.fixed_by and not self.is_settled else self.chosen_state
+
+
+class Scan(NamedTuple):
+    machine_id: int
+    digest: bytes
+    commits: int
+    too_little_data: int
+    noisy: int
+    subjects: bytes
+
+
+class Progress(NamedTuple):
+    stamp: int | None = None
+    revision: int = 0
+
+
+class Rewrite(NamedTuple):
+    alert: StoredAlert
+    members: list[Member]
+    inherited: list[StoredEvent]
+    is_news: bool
+
+
+def progress(connection: sa.Connection, project: Project) -> Progress:
+    query = sa.select(alert_progress.c.stamp, alert_progress.c.revision).filter_by(project_id=project.id)
+    return Progress(*connection.execute(query).first() or ())
+
+
+def projects_behind(connection: sa.Connection) -> dict[str, int]:
+    """Return the stamp of each project whose alerts are out of date."""
+    query = sa.select(projects.c.name, projects.c.stamp).outerjoin(alert_progress)
+    rows = connection.execute(query.where(alert_progress.c.stamp.is_distinct_from(projects.c.stamp)))
+    return {row.name: row.stamp for row in rows}
+
+
+def scans(connection: sa.Connection, project: Project) -> dict[int, Scan]:
+    query = sa.select(alert_scans).join(machines).where(machines.c.project_id == project.id)
+    return {row.machine_id: Scan._make(row) for row in connection.execute(query)}
+
+
+def side_roles(connection: sa.Connection, run_ids: Sequence[int]) -> Sequence[tuple[int, int, str]]:
+    """Return the run, the series and the role of each result that is no subject."""
+    query = sa.select(results.c.run_id, results.c.series_id, results.c.role).where(
+        results.c.role != "subject"
+    )
+    return rows_where_in(connection, query, results.c.run_id, run_ids)
+
+
+def stored_alerts(
+    connection: sa.Connection, project: Project, alert_id: int | None = None
+) -> list[StoredAlert]:
+    """Return all of a project's alerts, oldest first, or else just that one."""
+    where = [alerts.c.project_id == project.id]
+    if alert_id is not None:
+        where.append(alerts.c.id == alert_id if 0 < alert_id < 2**31 else sa.false())
+    events = defaultdict(list)
+    query = sa.select(alerts.c.id, *alert_events.c[StoredEvent._fields]).join_from(alert_events, alerts)
+    for owner, *event in connection.execute(
+        query.where(*where).order_by(alert_events.c.time, alert_events.c.id)
+    ):
+        events[owner].append(StoredEvent._make(event))
+    rows = connection.execute(
+        sa.select(*alerts.c[StoredAlert._fields[:-1]]).where(*where).order_by(alerts.c.id)
+    )
+    found = [StoredAlert._make((*row, events[row.id])) for row in rows]
+    if alert_id is not None and not found:
+        raise NotFound("alert", f"{alert_id} is no alert of this project")
+    return found
+
+
+def members(connection: sa.Connection, alert_id: int) -> list[Member]:
+    packed = connection.execute(sa.select(alerts.c.members).filter_by(id=alert_id)).scalar_one()
+    return [Member(*fields) for fields in from_json(zlib.decompress(packed))]
+
+
+def add_event(
+    database: Database, alert_id: int, state: str | None, note: str | None, author: str | None
+) -> None:
+    with database.writing("alert events") as connection:
+        values = {"alert_id": alert_id, "time": time.time(), "state": state, "note": note, "author": author}
+        connection.execute(sa.insert(alert_events), values)
+
+
+def save(
+    database: Database,
+    project: Project,
+    revision: int,
+    rewrites: Sequence[Rewrite],
+    *,
+    stamp: int | None,
+    new_scans: Sequence[Scan],
+) -> dict[int, int] | None:
+    """Write what was worked out from `revision`, and return the new alerts' ids by their provisional ones.
+
+    Return None, and write nothing, if another writer came first.
+    """
+    packed = [zlib.compress(to_json(rewrite.members), 1) for rewrite in rewrites]
+    with database.writing(f"alerts {project.id}") as connection:
+        if progress(connection, project).revision != revision:
+            return None
+        connection.execute(sa.delete(alert_progress).filter_by(project_id=project.id))
+        connection.execute(sa.insert(alert_progress).values((project.id, stamp, revision + 1)))
+        for scan in new_scans:
+            connection.execute(sa.delete(alert_scans).filter_by(machine_id=scan.machine_id))
+            connection.execute(sa.insert(alert_scans), scan._asdict())
+
+        new_ids = {}
+        for rewrite, its_members in zip(rewrites, packed, strict=True):
+            values = rewrite.alert._asdict() | {"project_id": project.id, "members": its_members}
+            alert_id = rewrite.alert.id
+            del values["id"], values["events"]
+            if alert_id > 0:
+                connection.execute(sa.update(alerts).filter_by(id=alert_id), values)
+            else:
+                alert_id = connection.execute(sa.insert(alerts).returning(alerts.c.id), values).scalar_one()
+                new_ids[rewrite.alert.id] = alert_id
+            for event in rewrite.inherited:
+                connection.execute(sa.insert(alert_events), event._asdict() | {"alert_id": alert_id})
+            if rewrite.is_news:
+                webhooks.enqueue(connection, project.name, alert_id)
+    return new_ids
