@@ -85,9 +85,7 @@ def build_stage(stage, top, context):
         (top / "bin/python").symlink_to(Path(sys.executable).resolve())  # Like the base image: no git.
     variables, folder, command = {"PATH": str(top / "bin")}, top, None
     # pip keeps this machine's settings. Compiling every library would take longer than all the rest.
-    pip = {name: value for name, value in os.environ.items() if name.startswith("PIP_")} | {
-        "PIP_COMPILE": "0"
-    }
+    pip = os.environ | {"PYTHONPATH": "", "PIP_COMPILE": "0", "PIP_QUIET": "2"}
     for word, text in instructions(stage):
         text = re.sub(r"(?<![\w.])/(?=opt|src)", f"{top}/", text)
         if word == "ENV":
@@ -120,7 +118,7 @@ def database_as_in_its_image(postgres, settings):
     postgres.execute(f"CREATE DATABASE {name} OWNER {user}")
     rules = postgres.folder / "data/pg_hba.conf"
     rules.write_text(f"host all {user} all scram-sha-256\n{rules.read_text()}")
-    postgres.run("pg_ctl", "restart", "-m", "fast", "-l", postgres.folder / "log")  # A reload does not wait.
+    postgres.run("pg_ctl", "reload")
     with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
         psycopg.connect(host="127.0.0.1", port=postgres.port, user=user, password="other", dbname=name)
     return f"127.0.0.1:{postgres.port}"
@@ -155,12 +153,18 @@ def test_the_service_image_installs_starts_and_stores_without_torch(postgres, tm
 
 
 def use_service(url, token):
-    run = {"id": "1", "project": "p", "commit": {"sha": "a" * 40, "branch": "main"}, "machine": {"name": "m"}}
+    run = {
+        "id": "1",
+        "project": "deployed",
+        "commit": {"sha": "a" * 40, "branch": "main"},
+        "machine": {"name": "m"},
+    }
     run["results"] = [{"name": "pool_case", "samples": [0.001]}]
     with httpx.Client(base_url=url, trust_env=False, follow_redirects=True, timeout=60) as client:
         assert client.post("/api/v1/runs", json=run).status_code == 401
         client.post("/api/v1/runs", json=run, headers={"Authorization": f"Bearer {token}"}).raise_for_status()
-        assert "pool_case" in client.get("/compare", params={"project": "p", "head": "main"}).text
+        assert "pool_case" in client.get("/api/v1/compare?project=deployed&head=main").text
+        assert "deployed" in client.get("/").raise_for_status().text
         client.get("/docs").raise_for_status()
 
 

@@ -196,7 +196,7 @@ class Repository:
     def _job(self) -> Job | None:
         """The CI job, unless it is about some other repository."""
         job = current_job()
-        commits = [job.commit, job.pull and job.pull.head] if job else []
+        commits = [job.commit, job.pull.head if job.pull else None] if job else []
         return job if any(sha and self.find(sha) for sha in commits) else None
 
     def _pull_request_of(self, sha: str) -> PullRequest | None:
