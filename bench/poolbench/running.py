@@ -7,6 +7,7 @@ from poolbench.cases import Case
 from poolbench.config import Impl, suggestion
 from poolbench.contender import Contender
 from poolbench.errors import ToolError, UnusableCode
+from poolbench.inspection.collecting import kernels_for_run
 from poolbench.lab import Lab
 from poolbench.progress import say, tracked
 from poolbench.trees import Tree, build, source_of
@@ -39,7 +40,10 @@ def measure_tree(lab: Lab, tree: Tree, extra_peers: Sequence[str] = (), processe
 
     results = [result for case in cases for result in _results(contenders, case, bandwidths[case])]
     versions = machine.versions(lab.survey())
-    return lab.document(Side(commit=tree.commit, dirty=tree.dirty, results=results, versions=versions))
+    kernels = kernels_for_run(lab, tree, cases)
+    return lab.document(
+        Side(commit=tree.commit, dirty=tree.dirty, results=results, versions=versions, kernels=kernels)
+    )
 
 
 def peers_for_device(lab: Lab) -> list[str]:

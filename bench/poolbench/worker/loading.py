@@ -107,7 +107,7 @@ class Implementation:
         allowed = [checkout, *site.getsitepackages(), str(Path(__file__).parent)]
         allowed += [prefix for prefix in (sys.prefix, sys.base_prefix) if not sealed.startswith(prefix)]
         allowed_prefixes = tuple(f"{Path(folder).resolve()}{os.sep}" for folder in allowed)
-        for file in _loaded_files():
+        for file in loaded_files():
             if file.startswith(sealed + os.sep) and not file.startswith(allowed_prefixes):
                 raise Refused(
                     "foreign_code",
@@ -156,7 +156,7 @@ def _module_exists(root: str, name: str) -> bool:
     return PathFinder.find_spec(last, [str(Path(root, *packages))]) is not None
 
 
-def _loaded_files() -> Iterator[str]:
+def loaded_files() -> Iterator[str]:
     for name, module in list(sys.modules.items()):
         if not name.startswith((_HELPER_PREFIX, "__main__")) and isinstance(module, ModuleType):
             file = module.__dict__.get("__file__")

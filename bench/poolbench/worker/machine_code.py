@@ -10,7 +10,7 @@ import torch
 
 from .inputs import empty_input
 from .loading import Function, Implementation
-from .loading import _loaded_files as loaded_files
+from .loading import loaded_files as loaded_files
 from .protocol import CaseSpec, Refused
 
 HOOK = "cuda_kernels"
