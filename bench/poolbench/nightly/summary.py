@@ -1,0 +1,84 @@
+"""What a night found: the document that `nightly --json` prints."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field, computed_field
+
+from poolbench.culprits import Culprit
+from poolbench.errors import ExitStatus
+from poolservice.compare.report import counted
+from poolservice.comparison import Case, Revision
+from poolservice.measurements import format_change
+
+Outcome = Literal["broken", "regressed", "unfinished", "no_baseline", "clean"]
+_STATUS = {"broken": ExitStatus.BROKEN, "regressed": ExitStatus.REGRESSED, "unfinished": ExitStatus.UNDECIDED}
+
+
+class Finding(Culprit):
+    alert: int = Field(description="The id of the alert that names it.")
+
+
+class Summary(BaseModel):
+    project: str
+    suite: str
+    head: Revision
+    base: Revision | None = Field(default=None, description="The last night's commit, or the last stored.")
+    machines: list[str] = []
+    cases: int = Field(default=0, description="In the suite, on all machines.")
+    measured: int = Field(default=0, description="By this invocation.")
+    unmeasured: int = 0
+    suspects: int = Field(default=0, description="Measured in pairs by this invocation.")
+    culprits: list[Finding] = []
+    unbisected: list[Case] = Field(default=[], description="Confirmed regressions with no alert yet.")
+    unconfirmed: list[Case] = Field(default=[], description="Suspects that were not measured in pairs.")
+    known: list[Case] = Field(default=[], description="Regressions that had an alert already.")
+    faults: list[Case] = Field(default=[], description="Wrong or failed at the head.")
+    skipped: dict[str, str] = Field(default={}, description="Commits that could not be measured, and why.")
+    notes: list[str] = []
+    out_of_time: bool = False
+    seconds: float = 0.0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def outcome(self) -> Outcome:
+        if self.faults:
+            return "broken"
+        if self._regressions:
+            return "regressed"
+        if self.out_of_time or self.unconfirmed:
+            return "unfinished"
+        return "clean" if self.base else "no_baseline"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def headline(self) -> str:
+        clauses = []
+        if self.faults:
+            clauses.append(f"{counted(len(self.faults), 'case')} wrong or failed.")
+        if slower := self._regressions:
+            worst = format_change(max(case.ratio or 1 for case in slower))
+            commits = [found for found in self.culprits if any(c.verdict == "regressed" for c in found.cases)]
+            blame = f", from {counted(len(commits), 'commit')}" * (not self.unbisected)
+            clauses.append(
+                f"{counted(len(slower), 'new regression')} ({'up to ' * bool(slower[1:])}{worst}){blame}."
+            )
+        if self.out_of_time or self.unconfirmed:
+            clauses.append(
+                "Unfinished" + ": the time ran out, and the next run carries on" * self.out_of_time + "."
+            )
+        total = counted(self.cases, "case")
+        quiet = (
+            f"No new regression in {total}."
+            if self.base
+            else f"No baseline: {total} measured, and nothing compared."
+        )
+        return " ".join(clauses) or quiet
+
+    @property
+    def status(self) -> ExitStatus:
+        return _STATUS.get(self.outcome, ExitStatus.CLEAN)
+
+    @property
+    def _regressions(self) -> list[Case]:
+        blamed = [case for finding in self.culprits for case in finding.cases if case.verdict == "regressed"]
+        return [*blamed, *self.unbisected]

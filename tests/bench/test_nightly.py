@@ -1,0 +1,131 @@
+"""`poolbench nightly`, night after night on a real history."""
+
+import shutil
+import time
+
+import httpx
+import pytest
+from scratch_project import HEADER, Project, channels_of, pooling_kernel, pooling_suite, read_until
+
+from poolbench.budget import Budget, OutOfTime
+from poolbench.culprits import by_series
+from poolbench.errors import ToolError
+from poolbench.nightly import default_tip
+from poolbench.nightly.suspects import pick_suspects
+from poolbench.workspace import Workspace
+from poolservice.comparison import Case
+
+
+def nightly_project(folder, channels):
+    project = Project.with_kernel(folder, channels)
+    suite = HEADER + 'build = "sh build.sh"\n' + pooling_suite(channels).replace("quick", "full")
+    project.commit({"poolbench.toml": suite, "build.sh": ""})
+    return project
+
+
+def blamed(night):
+    return [(found["candidates"], sorted(map(channels_of, found["cases"]))) for found in night["culprits"]]
+
+
+def test_no_suspect_is_lost_to_a_short_budget_or_a_kill_and_none_is_alerted_twice(tmp_path):
+    project = nightly_project(tmp_path, [1, 2, 3])
+    assert project.json("nightly")["outcome"] == "no_baseline"
+    first = project.commit({"ops.py": pooling_kernel("1 + (channels == 1)")}, "Ask @someone | #1")
+    project.commit({"build.sh": "exit 1"})
+    project.commit({"build.sh": ""})
+    second = project.commit({"ops.py": pooling_kernel("{1: 2, 2: 1.03, 3: 1}[channels]")})
+
+    short = project.json("nightly", "--budget", 0.001, status=4)
+    assert (short["measured"], list(map(channels_of, short["unconfirmed"]))) == (3, [1, 2])
+
+    # The next night's baseline holds both slowdowns, its workspace is clean, and its files are not the tip's.
+    tip = project.commit()
+    shutil.rmtree(project.root / ".poolbench" / "checkouts")
+    project.git("switch", "--create", "topic")
+    project.commit({"ops.py": pooling_kernel("50")})
+    with project.started("nightly") as killed:
+        read_until(killed.stderr, "Stepping round")
+        read_until(killed.stderr, "Comparing")
+    project.environment["GITHUB_STEP_SUMMARY"] = str(tmp_path / "job.md")
+    resumed = project.poolbench("nightly", status=1)
+    assert "Confirming" not in resumed.stderr
+    assert "Stepping round" not in resumed.stderr
+    assert f"{first[:7]} Ask @someone" in resumed.stdout
+    assert f"Head: {tip[:7]}" in resumed.stdout
+    markdown = (tmp_path / "job.md").read_text()
+    assert markdown == (project.root / ".poolbench" / "nightly.md").read_text() + "\n"
+    assert "2 new regressions" in markdown
+    assert "`@someone | #1`" in markdown
+
+    again = project.json("nightly")
+    assert (again["outcome"], again["measured"], again["suspects"], again["culprits"]) == ("clean", 0, 0, [])
+    alerts = project.json("alerts", "list")["alerts"]
+    found = [(alert["commit"]["sha"], list(map(channels_of, alert["cases"]))) for alert in alerts]
+    assert found == [(second, [2]), (first, [1])]
+    assert project.live_processes() == []
+
+
+def test_a_server_gets_batches_and_alerts_and_a_wrong_case_outranks_a_regression(tmp_path):
+    project = nightly_project(tmp_path, range(1, 27))
+    project.environment["POOLBENCH_TOKEN"] = project.poolbench("token", "create", "ci").stdout.strip()
+    with project.serving() as url:
+        partial = project.json("nightly", "--server", url, "--budget", 0.001, status=4)
+        assert (partial["measured"], partial["unmeasured"]) == (24, 2)
+        slower = project.commit({"ops.py": pooling_kernel("1 + (channels == 2)")})
+        wrong = project.commit({"ops.py": pooling_kernel("1 + (channels == 2)", "x = x + (channels == 3)")})
+
+        night = project.json("nightly", "--server", url, status=3)
+        assert blamed(night) == [([slower], [2]), ([wrong], [3])]
+        assert list(map(channels_of, night["faults"])) == [3]
+
+        again = project.json("nightly", "--server", url, status=3)
+        assert (again["measured"], again["culprits"], list(map(channels_of, again["known"]))) == (0, [], [2])
+        alerts = httpx.get(f"{url}/api/v1/alerts", params={"project": "demo"}).json()["alerts"]
+    assert [(alert["commit"]["sha"], alert["state"]) for alert in alerts] == [
+        (wrong, "open"),
+        (slower, "open"),
+    ]
+    assert {alert["id"] for alert in alerts} == {found["alert"] for found in night["culprits"]}
+
+
+def test_the_tip_is_that_of_origin_unless_the_local_branch_is_ahead(tmp_path):
+    project = Project.with_kernel(tmp_path, [1])
+    older, newer = project.commit(), project.commit()
+    for local, remote in ((older, newer), (newer, older)):
+        project.git("update-ref", "refs/heads/main", local)
+        project.git("update-ref", "refs/remotes/origin/main", remote)
+        commit = default_tip(Workspace(project.root)).commit
+        assert (commit.sha, commit.branch) == (newer, "main")
+    project.write({"poolbench.toml": 'default_branch = "trunk"\n' + HEADER + pooling_suite([1])})
+    with pytest.raises(ToolError, match="no branch trunk"):
+        default_tip(Workspace(project.root))
+
+
+@pytest.mark.parametrize(
+    ("ratio", "most", "control", "fields", "is_suspect"),
+    [
+        (1.00, 1.01, 1.0, {}, False),
+        (1.03, 1.04, 1.0, {}, True),
+        (1.00, 1.08, 1.0, {}, True),
+        (1.00, 1.01, 0.8, {}, True),
+        (1.20, 1.21, 1.2, {}, True),
+        (1.03, 1.04, 1.0, {"evidence": "paired"}, False),
+        (1.03, 1.09, 1.0, {"evidence": "paired", "verdict": "inconclusive", "processes": 6}, True),
+        (1.03, 1.09, 1.0, {"evidence": "paired", "verdict": "inconclusive", "processes": 60}, False),
+    ],
+)
+def test_a_case_is_a_suspect_until_a_slowdown_is_ruled_out(ratio, most, control, fields, is_suspect):
+    common = {"name": "op", "params": {}, "machine": "m", "device": "d", "verdict": "unchanged"}
+    case = Case(**common | fields, impl="mine", ratio=ratio, interval=(0.9, most))
+    peers = [Case(**common, impl="torch", ratio=control)]
+    assert bool(pick_suspects(by_series([case]), peers)) == is_suspect
+
+
+def test_the_budget_cuts_a_step_short_but_never_the_first():
+    budget = Budget(0.001)
+    with budget.enforced():
+        time.sleep(0.01)
+    budget = Budget(0.2)
+    budget.has_progress = True
+    with pytest.raises(OutOfTime), budget.enforced():
+        time.sleep(600)
