@@ -60,6 +60,22 @@ def test_a_clear_slowdown_shows_on_a_recorded_noisy_machine(recording, processes
     assert replay(recording, processes, 1.5, with_history=False)[1] >= 0.98
 
 
+def test_one_process_a_side_raises_few_false_flags_with_a_history():
+    shares = [
+        [replay(recording[:, [process]], 1, 1, with_history=True)[0] for process in range(5)]
+        for recording in (TUNED_ON, HELD_OUT)
+    ]
+    assert np.mean(shares, axis=1).max() <= 0.05
+    assert replay(HELD_OUT, 1, 2.5, with_history=True)[1] >= 0.9
+
+
+def test_one_process_a_side_shows_a_small_change_where_nothing_spikes():
+    values = np.random.default_rng(6).normal(0, 0.01, (200, 21))
+    values[:20] *= 8  # Jumpy cases are not spikes.
+    values[[30, 31], 0] += np.log(1.15)
+    assert flagged(findings(values[:, 1:2], values[:, :1], values[:, 1:])) == [30, 31]
+
+
 def test_same_code():
     assert sum(not flagged(findings(*noise(seed, 200, 0.03))) for seed in range(20)) >= 19
     base, head = noise(0, 200, 0.03)
@@ -143,6 +159,13 @@ def test_grouping_finds_separate_causes_and_invents_none():
 if __name__ == "__main__":  # Prints the table in docs/verdicts.md.
     for with_history in (False, True):
         for processes in (1, 3, 5):
-            scores = [replay(HELD_OUT, processes, size, with_history=with_history) for size in (1, 1.2, 1.5)]
-            cells = " | ".join(f"{share:.0%}" for share in (scores[0][0], scores[1][1], scores[2][1]))
+            # One process is so noisy that each of the five takes its turn.
+            turns = [np.roll(HELD_OUT, -turn, axis=1) for turn in range(5 if processes == 1 else 1)]
+            scores = [
+                np.mean([replay(turn, processes, size, with_history=with_history) for turn in turns], axis=0)
+                for size in (1, 1.2, 1.5, 2.5)
+            ]
+            cells = " | ".join(
+                f"{share:.0%}" for share in (scores[0][0], *(score[1] for score in scores[1:]))
+            )
             print(f"| `{'history' if with_history else 'samples'}` | {processes} | {cells} |")

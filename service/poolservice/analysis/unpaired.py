@@ -8,7 +8,15 @@ from numpy.typing import NDArray
 from scipy.special import chdtri, polygamma, stdtr, stdtrit
 
 from poolservice.analysis import padded
-from poolservice.analysis.judgement import MIN_CHANGE, Floats, Judgement, false_discovery_cutoff, judge
+from poolservice.analysis.judgement import (
+    MAD_TO_SD,
+    MIN_CHANGE,
+    Floats,
+    Judgement,
+    false_discovery_cutoff,
+    judge,
+)
+from poolservice.analysis.segments import noise_of
 
 _MIN_HISTORY = 6
 _FALSE_DISCOVERY_RATE = 0.01
@@ -17,11 +25,14 @@ _ASSUMED_SPREAD = 0.1  # Between processes, when no case has two.
 _WIDE_SPREAD = 0.05
 _ASSUMED_FREEDOM = 30
 _MEDIAN_ERROR = 1.2  # A median's standard error over a mean's, for a few normal values.
-_MAD_TO_SD = 1.4826
 _ENOUGH_CASES = 5  # To learn anything from the other cases.
 # Two runs cannot show how much runs differ, so `samples` evidence also needs a change of some size.
 _LEAST_CHANGE_IN_SPREADS = 3
 _LEAST_CHANGE_RANGE = (0.05, 0.30)
+_SPIKE_IN_STEPS = 3
+_BEYOND_SPIKES = 1.5
+_BEYOND_OWN_SPIKES = 1.15  # Even past the limit below, or the end of a spike would be an improvement.
+_MOST_DISTURBANCE = np.log(2)  # A doubling is worth a look on any machine.
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,11 @@ def judge_runs(report: Report) -> list[Finding]:
         error[has_history] = np.maximum(step, measured_error[has_history])
         freedom[has_history] = step_freedom
         least[has_history] = np.log1p(MIN_CHANGE)
+        # One process cannot show that it was disturbed, but the history shows what a disturbance does here.
+        slower_side = np.where(change > 0, padded.counts(report.head), padded.counts(report.base))
+        if (is_alone := slower_side[has_history] == 1).any():
+            disturbance = _disturbance(report, change, has_history, step)
+            least[has_history] = np.maximum(least[has_history], is_alone * disturbance)
 
     drift = _machine_drift(report, change, error)
     excused = np.maximum(drift * np.sign(change), 0)
@@ -115,7 +131,7 @@ def _process_spread(report: Report) -> tuple[Floats, Floats]:
 
     # One disturbed process must not hide a change that all the others show.
     usual = min(float(np.sqrt(np.median(variance(np.inf)[freedom > 0]))), _WIDE_SPREAD)
-    own = _MAD_TO_SD * padded.medians(np.abs(np.hstack(sides)))
+    own = MAD_TO_SD * padded.medians(np.abs(np.hstack(sides)))
     return _moderate(variance(3 * np.maximum(own, usual)[:, None]), freedom)
 
 
@@ -144,7 +160,7 @@ def _run_spread(report: Report, change: Floats, error: Floats) -> float:
     rows = report.is_control if has_controls else np.ones_like(report.is_control)
     if rows.sum() < _ENOUGH_CASES:
         return 0.0
-    scatter = _MAD_TO_SD * np.median(np.abs(change[rows] - np.median(change[rows])))
+    scatter = MAD_TO_SD * np.median(np.abs(change[rows] - np.median(change[rows])))
     usual_error = float(np.median(error[rows]))
     excess = float(np.sqrt(max(scatter**2 - usual_error**2, 0)))
     # Subjects also scatter when a commit changes most of them, and that must not hide the change.
@@ -153,14 +169,31 @@ def _run_spread(report: Report, change: Floats, error: Floats) -> float:
 
 def _history_step(history: Floats) -> tuple[Floats, Floats]:
     """Return the usual size of a step from one commit to the next, and its degrees of freedom."""
-    closed_up = np.take_along_axis(history, np.argsort(np.isnan(history), axis=1, kind="stable"), axis=1)
-    steps = np.sort(np.abs(np.diff(closed_up, axis=1)), axis=1)
+    steps = np.sort(np.abs(np.diff(padded.closed_up(history)[0], axis=1)), axis=1)
     # The largest fifth may be real changes or spikes, so they count only as much as the next.
     count = padded.counts(steps)
     ceiling = steps[np.arange(len(steps)), count - 1 - count // 5]
     capped_share = 0.69  # Of the variance of normal steps, this much is left.
     variance = np.nansum(np.minimum(steps, ceiling[:, None]) ** 2, axis=1) / count / capped_share
     return _moderate(variance, count / 2)
+
+
+def _disturbance(report: Report, change: Floats, rows: NDArray[np.bool_], step: Floats) -> Floats:
+    """Return a little more than the highest spike in any of these rows: a neighbour may hit any case next."""
+    values = padded.closed_up(np.column_stack([padded.medians(report.head), report.history])[rows])[0]
+    heights = np.nan_to_num(values[:, 1:-1] - np.maximum(values[:, :-2], values[:, 2:]))
+    # No commit changes a control, so one that leaps ahead of the others was disturbed in this very run.
+    is_control = report.is_control[rows]
+    leaps = np.where(
+        is_control, change[rows] - np.median(change[rows][is_control] if is_control.any() else 0), 0
+    )
+    heights = np.column_stack([heights, leaps])
+    # In a short history, a spike widens the very step that it is held against.
+    step = np.minimum(step, np.sqrt(2) * noise_of(values, float(np.median(step))))
+    own = np.where(heights > _SPIKE_IN_STEPS * step[:, None], heights, 0).max(axis=1)
+    return np.asarray(
+        np.maximum(_BEYOND_OWN_SPIKES * own, min(_BEYOND_SPIKES * own.max(), _MOST_DISTURBANCE))
+    )
 
 
 def _machine_drift(report: Report, change: Floats, error: Floats) -> Floats:
