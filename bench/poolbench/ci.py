@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +16,11 @@ class PullRequest:
     """A pull or merge request, as it was when the job began."""
 
     number: int
-    head: str  # The commit that was pushed.
+    head: str | None  # The commit that was pushed.
     merge: str | None  # What the forge made of the head and the target, if the job runs on that.
     merge_base: str | None  # Of the head and the target, if the forge tells.
-    source_branch: str
-    target_branch: str
+    source_branch: str | None
+    target_branch: str | None
     is_from_fork: bool
 
 
@@ -43,7 +44,8 @@ def current_job() -> Job | None:
 
 
 def append_job_summary(markdown: str) -> None:
-    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+    """Leave out what does not fit, which would cost the step's whole summary."""
+    if (path := os.environ.get("GITHUB_STEP_SUMMARY")) and len(markdown.encode()) <= job_summary_room():
         with Path(path).open("a", encoding="utf-8") as summary:
             summary.write(markdown + "\n")
 
@@ -58,19 +60,20 @@ def _github_job(variables: Mapping[str, str]) -> Job:
     # A container that is handed the job's variables need not see its files.
     path = Path(variables.get("GITHUB_EVENT_PATH", ""))
     event = json.loads(path.read_bytes()) if path.is_file() else {}
-    commit, pull = variables.get("GITHUB_SHA"), None
-    if told := event.get("pull_request"):
-        # On `pull_request_target` the job's commit is the target's own.
-        is_merge = variables.get("GITHUB_REF") == f"refs/pull/{told['number']}/merge"
+    told, commit, pull = event.get("pull_request", {}), variables.get("GITHUB_SHA"), None
+    # On `pull_request_target` the job's commit is the target's own, and no merge.
+    merge_ref = re.fullmatch(r"refs/pull/([0-9]+)/merge", variables.get("GITHUB_REF", ""))
+    if number := merge_ref[1] if merge_ref else told.get("number"):
+        head, ours = told.get("head", {}), {"full_name": variables.get("GITHUB_REPOSITORY")}
         pull = PullRequest(
-            number=int(told["number"]),
-            head=told["head"]["sha"],
-            merge=commit if is_merge else None,
+            number=int(number),
+            head=head.get("sha"),
+            merge=commit if merge_ref else None,
             merge_base=None,
-            source_branch=told["head"]["ref"],
-            target_branch=told["base"]["ref"],
+            source_branch=head.get("ref") or variables.get("GITHUB_HEAD_REF"),
+            target_branch=told.get("base", {}).get("ref") or variables.get("GITHUB_BASE_REF"),
             # A deleted fork is null.
-            is_from_fork=(told["head"]["repo"] or {}).get("full_name") != variables["GITHUB_REPOSITORY"],
+            is_from_fork=(head.get("repo", ours) or {}).get("full_name") != ours["full_name"],
         )
     place = [variables.get(f"GITHUB_{name}") for name in ("SERVER_URL", "REPOSITORY", "RUN_ID")]
     return Job(
@@ -90,15 +93,15 @@ def _gitlab_job(variables: Mapping[str, str]) -> Job:
     commit, pull = variables.get("CI_COMMIT_SHA"), None
     if told.get("IID"):
         # The source's SHA is empty unless the pipeline runs on a merged result.
-        head = told.get("SOURCE_BRANCH_SHA") or variables["CI_COMMIT_SHA"]
+        head = told.get("SOURCE_BRANCH_SHA") or commit
         pull = PullRequest(
             number=int(told["IID"]),
             head=head,
             merge=commit if commit != head else None,
             merge_base=told.get("DIFF_BASE_SHA") or None,
-            source_branch=told["SOURCE_BRANCH_NAME"],
-            target_branch=told["TARGET_BRANCH_NAME"],
-            is_from_fork=told["SOURCE_PROJECT_ID"] != told["PROJECT_ID"],
+            source_branch=told.get("SOURCE_BRANCH_NAME") or variables.get("CI_COMMIT_REF_NAME"),
+            target_branch=told.get("TARGET_BRANCH_NAME"),
+            is_from_fork=told.get("SOURCE_PROJECT_ID") not in (None, told.get("PROJECT_ID")),
         )
     return Job(
         forge="GitLab",

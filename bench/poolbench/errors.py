@@ -12,6 +12,10 @@ class ExitStatus(IntEnum):
     INTERRUPTED = 130
 
 
+# What any other outcome means is for each command to say.
+OUTCOME_STATUS = {"broken": ExitStatus.BROKEN, "regressed": ExitStatus.REGRESSED, "clean": ExitStatus.CLEAN}
+
+
 class ToolError(Exception):
     """Wrong use, or something in the way. The message names the place and the cause."""
 

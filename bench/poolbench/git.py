@@ -39,7 +39,7 @@ def environment_outside_hooks() -> dict[str, str]:
 def _proposed_branch(pull: PullRequest, default_branch: str | None) -> str:
     """A fork's branch may have the name of one of ours, and must not join that one's history."""
     is_own_name = not pull.is_from_fork and pull.source_branch != default_branch
-    return pull.source_branch if is_own_name else f"pull/{pull.number}"
+    return pull.source_branch if pull.source_branch and is_own_name else f"pull/{pull.number}"
 
 
 class Repository:
@@ -121,7 +121,7 @@ class Repository:
     def merge_base(self, sha: str, branch: str | None) -> str:
         """Return where `sha` left `branch`; in a pull request's job, where it left the target branch."""
         if pull := self._pull_request_of(sha):
-            branch = pull.target_branch
+            branch = pull.target_branch or branch
             if base := self._known_base(sha, pull):
                 if self.find(base) is None:
                     raise ToolError(f"the merge-base with {branch} was not fetched. {_FETCH_HISTORY}")

@@ -88,6 +88,13 @@ def test_a_forks_main_is_not_ours(origin, sides, forge, local_branch):
     assert (base.sha, head.branch) == (origin.fork, f"pull/{NUMBER}")
 
 
+def test_a_container_that_cannot_see_the_event_still_finds_the_target(origin, sides, tmp_path):
+    sides(GitHub, origin.merge)
+    (tmp_path / "event.json").unlink()
+    base, head = resolve_trees(Workspace(tmp_path / "a project"), None, None)
+    assert (base.commit.sha, head.commit.branch) == (origin.tip, "topic")
+
+
 def test_a_job_of_another_repository_says_nothing_of_this_one(tmp_path, monkeypatch):
     project = Project.with_kernel(tmp_path, [1])
     fork = project.git("rev-parse", "HEAD")

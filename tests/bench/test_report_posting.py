@@ -193,6 +193,21 @@ def test_a_token_is_never_shown(forge, token):
     assert token.split()[-1] not in done.stdout + done.stderr
 
 
+def test_a_token_that_an_error_quotes_is_masked(forge):
+    comparison = comparison_of({"a": "failed"})
+    comparison.cases[0].error = f"cannot parse {TOKEN}"
+    done = report("--post", given=comparison, status=3, variables=forge.job())
+    assert "cannot parse ***" in done.stdout
+    assert "cannot parse ***" in forge.comments[0]["body"]
+
+
+@on_github
+def test_a_job_that_cannot_see_its_event_says_so(forge):
+    variables = forge.job() | {"GITHUB_EVENT_PATH": "/not/mounted"}
+    done = report("--post", given=comparison_of(SAME, "merge"), status=2, variables=variables)
+    assert ("GITHUB_EVENT_PATH" in done.stderr, forge.statuses) == (True, [])
+
+
 def test_a_token_follows_neither_a_link_nor_a_redirect(forge, tmp_path):
     with GitHub(tmp_path).serving() as elsewhere:
         forge.url_in_links = elsewhere.url

@@ -8,10 +8,9 @@ from typing import Annotated
 from typer import Argument, BadParameter, Exit, Option, Typer
 
 from poolbench.cli import options
-from poolbench.errors import ExitStatus, ToolError
+from poolbench.errors import OUTCOME_STATUS, ExitStatus, ToolError
 
 commands = Typer()
-_STATUS = {"broken": ExitStatus.BROKEN, "regressed": ExitStatus.REGRESSED, "clean": ExitStatus.CLEAN}
 
 
 def _web_address(text: str | None) -> str | None:
@@ -24,7 +23,7 @@ def _web_address(text: str | None) -> str | None:
 def report(
     files: Annotated[
         list[str] | None,
-        Argument(metavar="[FILE]...", help="The output of `compare --json`, or runs. Default: stdin."),
+        Argument(metavar="FILE", help="The output of `compare --json`, or runs. Default: stdin."),
     ] = None,
     markdown: Annotated[
         str | None, Option(metavar="FILE", help="Write Markdown. - is stdout, which gets it by default.")
@@ -89,6 +88,7 @@ def report(
         comparison = sources.from_store(selection, project, db, server)
     else:
         comparison = sources.from_files(files or ["-"])
+    sources.mask_tokens(comparison)
     if as_json:
         # In a job's log, GitHub's runner would take the bracket for the start of a command.
         _write("-", comparison.model_dump_json().replace("##[", "##\\u005b") + "\n")
@@ -105,7 +105,7 @@ def report(
         Posting(comparison, job, name or comparison.project, link or job.page, number).publish(
             with_status=status
         )
-    raise Exit(_STATUS.get(comparison.outcome, ExitStatus.UNDECIDED))
+    raise Exit(OUTCOME_STATUS.get(comparison.outcome, ExitStatus.UNDECIDED))
 
 
 def _refuse_overlap(inputs: list[str], outputs: list[str | None]) -> None:

@@ -64,6 +64,8 @@ class Posting:
         if not re.fullmatch(r"[0-9a-f]{4,64}", measured):
             raise ToolError("the comparison's head is not a commit")
         if pull and any(sha and sha.startswith(measured) for sha in (pull.head, pull.merge)):
+            if pull.head is None:
+                raise ToolError("the pushed commit is unknown, as the file in GITHUB_EVENT_PATH is missing")
             return pull.head
         return self.job.commit if self.job.commit and self.job.commit.startswith(measured) else measured
 

@@ -1,5 +1,6 @@
 """Where a report's comparison comes from: files, a database or a server."""
 
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -17,6 +18,7 @@ from poolservice.errors import InvalidInput
 from poolservice.run_format import Run
 
 _MOST_BYTES = 256 * 2**20
+_TOKEN_VARIABLES = ("GITHUB_TOKEN", "GITLAB_TOKEN", "CI_JOB_TOKEN", "POOLBENCH_TOKEN")
 _WHAT_IS_READ = "Give the output of `compare --json`, or run documents"
 
 
@@ -59,9 +61,9 @@ def from_store(selection: Selection, project: str | None, db: str | None, server
     workspace = Workspace(Path.cwd())
     project = project or workspace.file.config.project
     # The store knows SHAs and branches, while git also knows HEAD~2 and tags.
+    repository = workspace.repository if project == workspace.file.config.project else None
     head, base = (
-        (ref and workspace.repository and workspace.repository.find(ref)) or ref
-        for ref in (selection.head, selection.base)
+        (ref and repository and repository.find(ref)) or ref for ref in (selection.head, selection.base)
     )
     with connect(workspace, db, server) as place:
         if isinstance(place, OnServer):
@@ -72,6 +74,13 @@ def from_store(selection: Selection, project: str | None, db: str | None, server
         if selection.group:
             return compare_group(place.store, project, selection.group)
         return compare_run(place.store, project, selection.run or "")
+
+
+def mask_tokens(comparison: Comparison) -> None:
+    """An error may quote the variables of the job that measured, and no forge masks a comment or a file."""
+    for token in filter(None, (os.environ.get(name, "").strip() for name in _TOKEN_VARIABLES)):
+        for case in (*comparison.cases, *comparison.peers):
+            case.error = case.error and case.error.replace(token, "***")
 
 
 def _documents(name: str) -> list[Comparison | Run]:
