@@ -247,6 +247,7 @@ def test_a_push_gets_a_status_and_a_comment_only_where_told(forge):
     push = {name: value for name, value in forge.job().items() if "MERGE_REQUEST" not in name}
     if "GITHUB_EVENT_PATH" in push:
         Path(push["GITHUB_EVENT_PATH"]).write_text("{}")
+        push["GITHUB_REF"] = "refs/heads/topic"
     report("--post", given=comparison_of(SAME), variables=push)
     assert (len(forge.comments), len(forge.statuses)) == (0, 1)
     report("--post", "--pull-request", NUMBER, "--no-status", given=comparison_of(SAME), variables=push)

@@ -13,6 +13,9 @@ from checkers import program
 from mock_forges import TOKEN, GitHub, GitLab
 from report_kit import comparison_of, is_of_this_machine
 from scratch_project import Project, pooling_kernel
+from typer.main import get_command
+
+from poolbench.cli import app
 
 ROOT = Path(__file__).parents[2]
 WORKFLOWS = sorted((ROOT / ".github/workflows").iterdir())
@@ -49,6 +52,13 @@ def test_no_fork_meets_a_secret_or_our_machine_and_no_expression_meets_a_shell(p
         assert "${{" not in step.get("run", "")
         if step.get("uses", "").startswith("actions/checkout"):
             assert step["with"]["persist-credentials"] is False
+
+
+def test_the_workflows_give_poolbench_options_that_it_has():
+    found = re.findall(r"bin/poolbench (\w+) ([^|\n]*)", "".join(path.read_text() for path in WORKFLOWS))
+    assert sorted(name for name, _ in found) == ["inspect", "nightly"]
+    for name, arguments in found:
+        get_command(app).commands[name].make_context(name, arguments.split())
 
 
 def evaluated(text, context):
