@@ -9,13 +9,14 @@ from poolservice import limits
 from poolservice.importers.building import format_of
 from poolservice.run_format import Ancestor, Commit, Run
 
-UNMERGED = "(unmerged)"
+OTHER_BRANCH = "(other)"
 _SHAS_PER_CALL = 1000
+_SENT_WITH_OTHERS = 100  # Enough for a side branch to reach the default one.
 _ALL = 2**31 - 1
 
 
 class ImportedCommits:
-    """Asks git a fixed number of questions about the default branch, however many commits were measured."""
+    """Reads the default branch from git at once, however many of its commits were measured."""
 
     def __init__(
         self, workspace: Workspace, told: Mapping[str, Commit], ref: str | None, branch: str | None
@@ -26,15 +27,15 @@ class ImportedCommits:
         self._branch = branch
         self._known = _known(repository, list(told)) if repository else set()
         self.unknown = [sha for sha, commit in told.items() if sha not in self._known and not commit.parents]
-        self._described: dict[str, Commit] = {}
         self._line: list[Ancestor] = []  # The default branch, from its newest measured commit to its oldest.
-        self._about_project: dict[str, str | None] = {}
+        self._about_project: dict[str, str] = {}
         self._default_branch = None
         if repository and self._known:
             # Without a file, the workspace would answer for the built-in suites.
             default = workspace.default_branch if workspace.has_file else repository.guess_default_branch()
             self._default_branch = default
-            self._about_project = {"default_branch": default, "repository": repository.web_address()}
+            about = {"default_branch": default, "repository": repository.web_address()}
+            self._about_project = {key: value for key, value in about.items() if value}
             if default and len(self._known) > 1:
                 self._line = _measured_stretch(repository, default, self._known)
         self._places = {commit.sha: place for place, commit in enumerate(self._line)}
@@ -45,35 +46,37 @@ class ImportedCommits:
             return run
         if not self._repository or told.sha not in self._known:
             return run.model_copy(update={"commit": self._unknown(told)})
-        if (place := self._places.get(told.sha)) is not None:
-            commit = Commit(**self._line[place].model_dump(), branch=self._default_branch)
-            # Up to the next measured commit, whose own run goes on from there.
-            older = (self._line[at] for at in range(place + 1, len(self._line)))
-            ancestors = list(takewhile(lambda node: node.sha not in self._known, older))
-            if place == len(self._line) - 1:
-                ancestors = self._repository.ancestors(told.sha)[1:]
-        else:
-            if told.sha not in self._described:
-                self._described[told.sha] = self._repository.commit(told.sha, self._default_branch, self._ref)
-            commit = self._described[told.sha]
-            ancestors = [] if self._line else self._repository.ancestors(told.sha)[1:]
-        is_off_line = commit.branch != self._default_branch or commit.merge_base
-        branch = (told.branch or commit.branch) if is_off_line else commit.branch
-        if branch is None and self._default_branch:
-            branch = UNMERGED  # A commit without a branch could be taken for the default one's.
+        commit, ancestors = self._describe(self._repository, told.sha)
+        branch = commit.branch
+        if branch != self._default_branch or branch is None:
+            # A commit without a branch could be taken for the default one's.
+            branch = told.branch or branch or (self._default_branch and OTHER_BRANCH)
         changes = {
             "commit": commit.model_copy(update={"branch": self._branch or branch}),
             "ancestors": ancestors[: limits.ANCESTORS_PER_RUN],
         }
-        return run.model_copy(
-            update=changes | {key: value for key, value in self._about_project.items() if value}
-        )
+        return run.model_copy(update=changes | self._about_project)
+
+    def _describe(self, repository: Repository, sha: str) -> tuple[Commit, list[Ancestor]]:
+        if len(self._known) == 1:
+            return repository.commit(sha, self._default_branch, self._ref), repository.ancestors(sha)[1:]
+        place = self._places.get(sha)
+        if place is None or place == len(self._line) - 1:
+            own, *ancestors = repository.ancestors(sha, _SENT_WITH_OTHERS)
+        else:
+            # Up to the next measured commit, whose own run goes on from there.
+            older = (self._line[at] for at in range(place + 1, len(self._line)))
+            own, ancestors = (
+                self._line[place],
+                list(takewhile(lambda node: node.sha not in self._known, older)),
+            )
+        return Commit(**own.model_dump(), branch=None if place is None else self._default_branch), ancestors
 
     def _unknown(self, commit: Commit) -> Commit:
         """A commit from the years that the clone covers, which it lacks, was rebased or squashed away."""
         newest, oldest = (self._line[end].time if self._line else None for end in (0, -1))
         if not commit.branch and commit.time and oldest and newest and oldest < commit.time < newest:
-            return commit.model_copy(update={"branch": UNMERGED})
+            return commit.model_copy(update={"branch": OTHER_BRANCH})
         return commit
 
 

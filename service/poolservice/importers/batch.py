@@ -1,6 +1,7 @@
 """Reads and checks every file before any run is stored. Meanwhile the runs wait on disk."""
 
 import math
+import pickle
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from poolservice.importers.recognition import reading
 from poolservice.importers.report import ImportReport
 from poolservice.importers.results import ResultMaker
 from poolservice.importers.sources import Limits, Source, Unpacker
-from poolservice.run_format import Commit, Run, parse_run
+from poolservice.run_format import Commit, Run
 
 FindCommit = Callable[[str], str | None]
 _FULL_SHA = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
@@ -69,7 +70,7 @@ class Batch:
         """Yield the runs, oldest commit first, so that whoever reads meanwhile sees a history grow."""
         for _, offset in sorted(self._waiting.values()):
             self._spool.seek(offset)
-            yield parse_run(self._spool.readline())
+            yield pickle.load(self._spool)
 
     def _read(self, sources: list[Source]) -> None:
         usual = for_committed = self._options
@@ -130,9 +131,8 @@ class Batch:
         self._add(run, source)
 
     def _add(self, run: Run, source: Source) -> None:
-        document = run.to_json()
         # Two documents of ours that share an id but differ must both reach the store, which refuses one.
-        key = (run.project, run.id, 0 if building.format_of(run) else hash(document))
+        key = (run.project, run.id, 0 if building.format_of(run) else hash(run.to_json()))
         if key in self._waiting:
             self.report.note("The same run came twice, and counts once", _name(source))
             return
@@ -144,7 +144,7 @@ class Batch:
             commit.time.timestamp() if commit and commit.time else math.inf,
             self._spool.tell(),
         )
-        self._spool.write(document.encode() + b"\n")
+        pickle.dump(run, self._spool)
         self.projects.add(run.project)
         self.report.runs, self.report.commits = len(self._waiting), len(self.commits)
 

@@ -139,7 +139,7 @@ def _content(result: dict[str, Any]) -> bytes:
 def _parts(results: Sequence[dict[str, Any]]) -> Iterator[Sequence[dict[str, Any]]]:
     start = size = 0
     for index, result in enumerate(results):
-        text = ascii((result["name"], result["impl"], result["params"], result["error"]))
+        text = ascii((result["name"], result["impl"], result["unit"], result["params"], result["error"]))
         own = 200 + 2 * len(text) + _SAMPLE_BYTES * sum(map(len, result["samples"]))
         if index > start and (size + own > _PART_BYTES or index - start == limits.RESULTS_PER_RUN):
             yield results[start:index]

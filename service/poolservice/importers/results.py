@@ -18,6 +18,7 @@ from poolservice.run_format import LEAST_SAMPLE, Better, case_key, param_text
 
 _MOST = 1e24
 _SHOWN_CHARS = 100
+_PRECEDENCE = {"wrong": 0, "ok": 1, "failed": 2}
 
 
 class ResultMaker:
@@ -34,7 +35,7 @@ class ResultMaker:
 
     def results(self, rows: Iterable[Row]) -> list[dict[str, Any]]:
         """Return the fields of a result for each case."""
-        cases: dict[tuple[str, str], list[Row]] = defaultdict(list)
+        cases: dict[tuple[str | None, str], list[Row]] = defaultdict(list)
         for row in rows:
             if row.left_out:
                 self._leave_out(row, row.left_out)
@@ -44,14 +45,12 @@ class ResultMaker:
                 impl=fitted_name(row.impl or "") or self._options.impl or "default",
                 params=fitted_params(row.params),
             )
-            cases[row.impl or "", case_key(row.name, row.params)].append(row)
+            cases[row.impl, case_key(row.name, row.params)].append(row)
         made = (self._result(alike) for case in cases.values() for alike in _told_apart(case))
         return list(filter(None, made))
 
     def _result(self, rows: Sequence[Row]) -> dict[str, Any] | None:
-        first = next((row for row in rows if row.status == "wrong"), None) or next(
-            (row for row in rows if row.status == "ok"), rows[0]
-        )
+        first = min(rows, key=lambda row: _PRECEDENCE[row.status])
         if not first.name:
             raise InvalidInput("", "a case has an empty name")
         is_time = seconds_per(first.unit) is not None
@@ -83,7 +82,7 @@ class ResultMaker:
             self._note("Some samples were errors, zero, negative or not finite; the rest are kept", first)
         if samples and max(map(len, samples)) > limits.SAMPLES_PER_PROCESS:
             self._note(f"Thinned to under {limits.SAMPLES_PER_PROCESS:,} samples with the same median", first)
-        if SHORTENED in case_key(first.name, first.params):
+        if SHORTENED in f"{first.name}{first.params}":
             self._note(f"A name or parameter was shortened to {limits.NAME_CHARS} characters", first)
 
         self._report.results += status == "ok"

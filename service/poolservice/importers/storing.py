@@ -57,7 +57,7 @@ def batches(runs: Iterable[Run]) -> Iterator[bytes]:
 
 def _dated(run: Run) -> Run:
     """With neither parents nor a date, only the order of arrival can give a commit its place."""
-    if run.commit is None or run.commit.parents or run.commit.time:
+    if run.commit is None or run.commit.parents or run.commit.time or format_of(run) == "poolbench-csv":
         return run
     return run.model_copy(update={"commit": run.commit.model_copy(update={"time": datetime.now(UTC)})})
 

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
 
+from poolservice import limits
 from poolservice.errors import InvalidInput
 from poolservice.importers.drafts import Draft, Origin, Row, lasting_name, typed
 from poolservice.importers.json_stream import Record
@@ -143,7 +145,8 @@ def _classified(entries: Sequence[Entry]) -> Iterable[tuple[Entry, str, str | No
             yield entry, entry.run_name or entry.name, None
 
 
-def _row(full_name: str, entry: Entry) -> Row:
+@lru_cache(2**15)  # A history repeats its names.
+def _case(full_name: str) -> Row:
     first, *parts = full_name.strip().split("/")
     names, run_options = [first], []
     params: dict[str, Any] = {}
@@ -157,9 +160,13 @@ def _row(full_name: str, entry: Entry) -> Row:
             params[f"arg{len(params)}"] = typed(part)
         else:
             names.append(part)
-    row = Row(
+    return Row(
         "/".join(names), params=params, tiebreak={"options": "/".join(run_options)} if run_options else {}
     )
+
+
+def _row(full_name: str, entry: Entry) -> Row:
+    row = (_case if len(full_name) <= limits.NAME_CHARS else _case.__wrapped__)(full_name)
     if entry.error_occurred:
         return row._replace(status="failed", error=entry.error_message or "The benchmark reported an error.")
     if entry.skipped:
