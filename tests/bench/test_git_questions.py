@@ -3,8 +3,8 @@
 import pytest
 from scratch_project import Project
 
-from poolbench.checkouts import _export, _working_files
 from poolbench.comparing import resolve_trees
+from poolbench.contents import _export, _working_files
 from poolbench.errors import ToolError
 from poolbench.git import Repository
 from poolbench.workspace import Workspace
