@@ -100,11 +100,7 @@ class Terminal:
     def show_bisection(self, ends: Comparison, bisection: Bisection) -> None:
         self._show_verdict(ends)
         for culprit in bisection.culprits:
-            *earlier, last = (sha[:7] for sha in culprit.candidates)
-            if len(earlier) > 3:
-                self._line(f"One or more of the {len(earlier) + 1} commits {earlier[0]} to {last}", "bold")
-            else:
-                self._line(" or ".join([*earlier, last]) if earlier else f"{last} {culprit.subject}", "bold")
+            self._line(culprit.title, "bold")
             self._show_cases(culprit.cases, several=len({case.impl for case in culprit.cases}) > 1)
         for sha, reason in bisection.skipped.items():
             self._line(f"Skipped {sha[:7]}: {reason.splitlines()[0]}")

@@ -51,6 +51,9 @@ VARIANTS = [
     *(f"Sliding{way}<.*{variant}" for way in ("Forward", "Backward") for variant in SLIDING_VARIANTS),
     *(f"{kernel}<.*{variant}" for kernel in ("Reduce", "Spread") for variant in GENERAL_VARIANTS),
     "SlidingForward<.*Max,Positions::None",
+    *(f"{kernel}<.*{rule}" for kernel in ("Columns", "ShortRows") for rule in ("Max", "Average")),
+    "Scatter<.*Taps",
+    "Scatter<.*Indices",
     "Reduce<.*Max.*,true>$",
     "Reduce<.*Average.*,true>$",
     *(

@@ -181,6 +181,27 @@ def test_general_kernels(cuda, case):
             check(op, make(shape, dtype, "randint", layout, cuda), **options)
 
 
+STAGED = {
+    "short rows": ("adaptive_max_pool2d", (8, 17, 7, 7), "bfloat16", {"output_size": 1}),
+    "short rows of sums": ("adaptive_avg_pool1d", (4, 33, 5), "float32", {"output_size": 1}),
+    "uneven": ("adaptive_max_pool2d", (2, 3, 50, 38), "float32", {"output_size": (7, 9)}),
+    "uneven volume": (
+        "adaptive_max_pool3d",
+        (2, 3, 9, 13, 24),
+        "float16",
+        {"output_size": (2, 3, 5), "return_indices": True},
+    ),
+    "wide rows": ("avg_pool2d", (1, 2, 30, 2052), "float32", window(11, 11, 3, count_include_pad=False)),
+    "rows that no window covers": ("max_pool2d", (3, 3, 60, 36), "float32", window(17, (50, 17))),
+}
+
+
+@pytest.mark.parametrize("case", STAGED)
+def test_staged_kernels(cuda, case):
+    op, shape, dtype, options = STAGED[case]
+    check_pool(op, shape, dtype, "contiguous", cuda, **options)
+
+
 EXTREMA = {
     "packs and a tail": ("maximum", (4099,), (4099,), "float16", "contiguous", {}),
     "scalar": ("minimum", (4099,), (), "float32", "contiguous", {}),

@@ -19,15 +19,19 @@ def _architecture(text: str | None) -> str | None:
     return text
 
 
+def _commit_or_file(name: str | None) -> str | None:
+    return name if name and "../" in name else options.one_commit(name)
+
+
 @commands.command()
 def inspect(
     base: Annotated[
         str | None,
         Argument(
-            help="A commit, or a built file or folder. Default: the merge-base with the default branch."
+            help="A commit, or a built file or folder. Default: the merge-base with the default branch.", callback=_commit_or_file
         ),
     ] = None,
-    head: Annotated[str | None, Argument(help="A second one. Default: the working tree.")] = None,
+    head: Annotated[str | None, Argument(help="A second one. Default: the working tree.", callback=_commit_or_file)] = None,
     suite: options.Suite = DEFAULT_SUITE,
     filters: options.Filters = None,
     architecture: Annotated[

@@ -119,7 +119,8 @@ void prepare(pool::Host& host, const pool::Launch& launch, const void* params) {
   if (!library) throw std::runtime_error(dlerror());
   require(launch.blocks >= 1 && launch.blocks <= INT32_MAX, "the grid's x is out of range");
   require(launch.parts >= 1 && launch.parts <= kMostGridY, "the grid's y is out of range");
-  require(launch.threads <= kMostThreads && launch.threads % pool::kWarp == 0, "a block must be whole warps, at most 32");
+  require(launch.threads <= kMostThreads && launch.threads % pool::kWarp == 0,
+          "a block must be whole warps, at most 32");
   require(launch.threads == *static_cast<const int*>(dlsym(library, "launch_bound")),
           "the kernel expects other blocks");
   run_thread = reinterpret_cast<decltype(run_thread)>(dlsym(library, "run_thread"));

@@ -22,7 +22,9 @@ struct Access {
   bool is_store;
 
   auto operator<=>(const Access&) const = default;
-  bool shares_request(const Access& other) const { return warp == other.warp && site == other.site && turn == other.turn; }
+  bool shares_request(const Access& other) const {
+    return warp == other.warp && site == other.site && turn == other.turn;
+  }
 };
 
 std::vector<Access> accesses;  // of one block
@@ -49,7 +51,8 @@ class Traffic {
 
   std::string text() const {
     std::string line;
-    for (const int64_t count : {touched_[0], least_[0], touched_[1], least_[1], from_l2_, from_dram_, int64_t(seen_.size())})
+    for (const int64_t count :
+         {touched_[0], least_[0], touched_[1], least_[1], from_l2_, from_dram_, int64_t(seen_.size())})
       line += ' ' + std::to_string(count);
     return line;
   }

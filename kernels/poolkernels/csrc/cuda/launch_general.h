@@ -10,16 +10,10 @@ class GeneralPlan {
  public:
   explicit GeneralPlan(const PoolCall& call) : call_(call), geometry_(call.geometry) {
     if (is_small(geometry_)) return;
-    const auto is_absent = [](const Axis& axis) { return axis.input == 1 && axis.is_identity(); };
-    rank_ = !is_absent(geometry_.depth) ? 3 : !is_absent(geometry_.height) ? 2 : !geometry_.width.is_global();
-    const int64_t widest = widest_access(call.type);
-    const Axis& width = geometry_.width;
-    if (geometry_.channels > 1) {
-      channels_ = channel_access(call, smaller<int64_t>(widest, 8));
-    } else if (!width.adaptive && width.dilation == 1) {
-      run_ = dividing(width.input | width.kernel | width.stride | width.padding, input_access(call, widest));
-    }
-    adaptive_ = width.adaptive && (rank_ < 2 || geometry_.height.adaptive) && (rank_ < 3 || geometry_.depth.adaptive);
+    rank_ = rank(geometry_);
+    adaptive_ = is_adaptive(geometry_);
+    if (geometry_.channels > 1) channels_ = channel_access(call, smaller<int64_t>(widest_access(call.type), 8));
+    else run_ = window_run(call);
 
     // A backward thread has little else to do; a forward one already loads a whole window.
     const int64_t bytes = channels_ * run_ * call.type.bytes;

@@ -1,6 +1,7 @@
 // Picks the CUDA kernel for a pooling call.
 #include "cuda/launch_general.h"
 #include "cuda/launch_sliding.h"
+#include "cuda/launch_staged.h"
 
 void run_pool(const pool::PoolCall& call, pool::Host& host) {
   using namespace pool;
@@ -10,7 +11,7 @@ void run_pool(const pool::PoolCall& call, pool::Host& host) {
           &params);
   } else if (SlidingPlan sliding(call); sliding.choose()) {
     sliding.launch(host);
-  } else {
+  } else if (!StagedPlan(call).launch(host)) {
     GeneralPlan(call).launch(host);
   }
 }

@@ -7,7 +7,9 @@ namespace pool {
 
 inline constexpr int kWarp = 32;
 inline constexpr int kWidestAccess = 16;  // bytes
-inline constexpr int kBlock = 256;        // threads, in all but the sliding kernels
+inline constexpr int kBlock = 256;        // threads, unless a kernel says otherwise
+inline constexpr int kShortRowsBlock = 128;
+inline constexpr int kScatterStretch = 16 << 10;  // bytes of the result
 
 // Division by a number that is known at launch, as a multiplication. For dividends below 2^31.
 template <class I>
@@ -77,6 +79,20 @@ struct ReduceParams : PoolParams<I> {
   int32_t block_bits;
   int32_t parts;  // blocks that share a window
   void* partials;
+};
+
+struct ColumnsParams : PoolParams<int32_t> {
+  Grid<int32_t> packs;  // like `grid`, but with a row's loads in place of its windows
+  int32_t block_rows;   // rows of windows
+};
+
+// A slice is one step along the slowest axis.
+struct ScatterParams : PoolParams<int32_t> {
+  Grid<int32_t> taps;  // of a window
+  Divider<int32_t> slice_inputs;
+  int32_t slice_windows;
+  int32_t elements;  // of the result
+  int32_t overlaps;  // a bit for each axis, width first, along which neighbouring windows overlap
 };
 
 struct GatherParams {

@@ -35,6 +35,26 @@ inline int64_t channel_access(const PoolCall& call, int64_t most) {
   return dividing(call.geometry.channels, input_access(call, output_access(call, most)));
 }
 
+// The most neighbouring pixels of a contiguous row that one access may move, if no window's edge may cut it.
+inline int64_t window_run(const PoolCall& call) {
+  const Axis& width = call.geometry.width;
+  if (width.adaptive || width.dilation > 1) return 1;
+  return dividing(width.input | width.kernel | width.stride | width.padding,
+                  input_access(call, widest_access(call.type)));
+}
+
+// The axes that matter. One global window has rank 0.
+inline int64_t rank(const Geometry& geometry) {
+  const auto is_absent = [](const Axis& axis) { return axis.input == 1 && axis.is_identity(); };
+  return !is_absent(geometry.depth) ? 3 : !is_absent(geometry.height) ? 2 : !geometry.width.is_global();
+}
+
+// On every axis that matters.
+inline bool is_adaptive(const Geometry& geometry) {
+  const int64_t axes = rank(geometry);
+  return geometry.width.adaptive && (axes < 2 || geometry.height.adaptive) && (axes < 3 || geometry.depth.adaptive);
+}
+
 // Whether every offset within a plane, and every step of the window arithmetic, fits 32 bits.
 inline bool fits_narrow(const Geometry& geometry) {
   for (const Axis& axis : {geometry.depth, geometry.height, geometry.width}) {
@@ -52,6 +72,12 @@ struct Items {
 };
 
 template <class I>
+Grid<I> grid_of(const Items& items) {
+  return {Divider<I>(items.channels), Divider<I>(items.width), Divider<I>(items.height), Divider<I>(items.depth),
+          I(items.count())};
+}
+
+template <class I>
 PoolParams<I> pool_params(const PoolCall& call, const Items& items) {
   const auto cast = [](const Axis& axis) {
     return FastAxis<I>{I(axis.input),   I(axis.output),   I(axis.kernel), I(axis.stride),
@@ -64,8 +90,7 @@ PoolParams<I> pool_params(const PoolCall& call, const Items& items) {
           call.kind,
           {I(geometry.planes), cast(geometry.depth), cast(geometry.height), cast(geometry.width), I(geometry.channels)},
           call.divisor,
-          {Divider<I>(items.channels), Divider<I>(items.width), Divider<I>(items.height), Divider<I>(items.depth),
-           I(items.count())}};
+          grid_of<I>(items)};
 }
 
 }  // namespace pool
