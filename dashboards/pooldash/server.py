@@ -1,6 +1,8 @@
 """Put the API and the pages together, and serve them."""
 
+import ctypes
 import gc
+import platform
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +18,7 @@ from poolservice.errors import InvalidInput
 from poolservice.store import Store
 
 _ALLOCATIONS_PER_COLLECTION = 100_000
+_M_ARENA_MAX = -8  # From <malloc.h>.
 
 
 def create_app(store: Store, *, host: str = "127.0.0.1", private: bool = False) -> FastAPI:
@@ -38,10 +41,17 @@ def serve(
     app = create_app(store, host=host, private=private)
     with _listen(host, port) as listener, suppress(KeyboardInterrupt):
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5))
-        # A large run is a million small objects with no cycles. Scanning them again and again is waste.
-        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        _tune_memory()
         on_ready(_url(listener))
         server.run([listener])
+
+
+def _tune_memory() -> None:
+    # A large run is a million small objects with no cycles. Scanning them again and again is waste.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    if platform.libc_ver()[0] == "glibc":
+        # It would give each thread a heap of its own, and keep each as large as it ever was.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _listen(host: str, port: int) -> socket.socket:

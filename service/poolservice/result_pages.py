@@ -34,9 +34,10 @@ def read_results(
         newest = catalog.last_run.id if catalog.last_run else 0
         newest, run_id, series_id = map(int, cursor.split("-")) if cursor else (newest, 0, 0)
         sides = sorted(selection.runs(catalog, [*catalog.runs.values(), *catalog.base_sides.values()]))
-        runs = {run.id: run for run in sides if run.id <= newest}
         series = selection.series(reader, catalog) if selection.names_cases or not cursor else []
         series_ids = [found.id for found in series] if selection.names_cases else None
+        machine_ids = {found.machine_id for found in series} if selection.names_cases else catalog.machines
+        runs = {run.id: run for run in sides if run.id <= newest and run.machine_id in machine_ids}
         taken: list[Any] = []
         sample_bytes, has_more = 0, False
         with closing(rows_after(reader, list(runs.values()), series_ids, run_id, series_id)) as rows:

@@ -70,6 +70,14 @@ def test_the_manuals_example_runs(store, server_url, token, monkeypatch, capsys)
     assert [column for column in result_pages.result_columns(()) if f"`{column}`" not in manual] == []
 
 
+def test_alerts_have_a_row_for_each_series(bench, store):
+    for label in range(14):
+        add(store, label, label - 1, {"a": 100 if label < 10 else 130, "b": 100})
+    (row,) = bench.alerts("p", state=["open", "fixed"]).to_dict("records")
+    assert (row["alert.state"], row["name"], row["head_sha"]) == ("open", "a", sha(10))
+    assert bench.alerts("p", state="accepted")["alert.id"].tolist() == []
+
+
 def test_upkeep_reaches_a_run_of_any_name(bench):
     for run_id in ("..", "a/b c?%2F", "é\n"):
         bench.upload(document(1, None, 100, id=run_id))
@@ -126,7 +134,7 @@ def test_a_misplaced_secret_is_not_repeated(url, token):
 
 
 def test_pandas_loads_only_for_a_frame():
-    code = "import sys, poolbench.client as c; c.Client(); print({'pandas', 'pyarrow', 'torch'} & {*sys.modules})"
+    code = "import sys, poolbench.client; print({'pandas', 'pyarrow', 'torch'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

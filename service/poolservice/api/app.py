@@ -23,8 +23,8 @@ from poolservice.api import (
     series_routes,
 )
 from poolservice.api.access import Access
-from poolservice.api.bodies import Turns
 from poolservice.api.guard import Guard
+from poolservice.api.lanes import ORDINARY_THREADS, Lanes
 from poolservice.api.metrics import Metered, Metrics
 from poolservice.api.problems import error_response
 from poolservice.api.query import refuse_ignored_parameters
@@ -33,15 +33,12 @@ from poolservice.compare.cache import ComparisonCache
 from poolservice.errors import ServiceError
 from poolservice.run_format import Run
 
-# Python computes in one thread at a time, so more would only add memory and exhaust the connection pool.
-_REQUEST_THREADS = 8
-
 
 def create_api(access: Access) -> FastAPI:
     app = FastAPIOffline(title="poolbench", version=version("poolbench"), redoc_url=None, lifespan=_lifespan)
     app.state.access = access
     app.state.comparisons = ComparisonCache()
-    app.state.turns = Turns()
+    app.state.lanes = Lanes()
     app.state.metrics = Metrics()
     app.include_router(_version_1())
     app.include_router(health.router)
@@ -70,7 +67,7 @@ def _version_1() -> APIRouter:
 
 @asynccontextmanager
 async def _lifespan(_app: FastAPI) -> AsyncIterator[None]:
-    to_thread.current_default_thread_limiter().total_tokens = _REQUEST_THREADS
+    to_thread.current_default_thread_limiter().total_tokens = ORDINARY_THREADS
     yield
 
 

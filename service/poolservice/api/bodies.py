@@ -6,11 +6,12 @@ from collections.abc import Callable
 from tempfile import SpooledTemporaryFile
 from typing import IO, TypeVar
 
-from anyio import CapacityLimiter, Lock, to_thread
+from anyio import to_thread
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
 from poolservice import limits
+from poolservice.api.lanes import lanes
 from poolservice.errors import InvalidInput, TooLarge, Unavailable, UnknownEncoding
 
 Outcome = TypeVar("Outcome")
@@ -18,28 +19,16 @@ READS_OWN_BODY = "poolbench.reads_own_body"
 VALUES_PER_BODY = 5_000_000  # A list or an object counts as four.
 _WAITING_BYTES = 2**20  # A larger upload waits for its turn on disk.
 _SMALL_BYTES = 2 * 2**20
-_UPLOAD_THREADS = 2  # One parses while the other waits for the database.
-
-
-class Turns:
-    """A parsed body takes ten times its size or more, so large ones go one at a time."""
-
-    def __init__(self) -> None:
-        self.threads = CapacityLimiter(_UPLOAD_THREADS)
-        self.large = Lock()
-        self.health = CapacityLimiter(1)
 
 
 async def alone(request: Request, work: Callable[[], Outcome]) -> Outcome:
     """Do work that holds a large run in memory, in a thread, once no other request does."""
-    turns: Turns = request.app.state.turns
-    async with turns.large:
-        return await to_thread.run_sync(work, limiter=turns.threads)
+    async with lanes(request).large_run:
+        return await to_thread.run_sync(work, limiter=lanes(request).uploads)
 
 
 async def with_body(request: Request, work: Callable[[bytes], Outcome]) -> Outcome:
     """Call `work` with the unzipped body, in a thread. Check the token first, and return little."""
-    turns: Turns = request.app.state.turns
     is_zipped = _is_zipped(request)
     # A slow sender holds no turn: the whole body is received first.
     with SpooledTemporaryFile(_WAITING_BYTES) as spool:
@@ -50,7 +39,7 @@ async def with_body(request: Request, work: Callable[[bytes], Outcome]) -> Outco
             return [work(_not_too_dense(body))] if len(body) <= most_bytes else []
 
         small_bytes = min(_SMALL_BYTES, limits.BODY_BYTES)
-        done = await to_thread.run_sync(work_if_within, small_bytes, limiter=turns.threads)
+        done = await to_thread.run_sync(work_if_within, small_bytes, limiter=lanes(request).uploads)
         if not done:
             done = await alone(request, lambda: work_if_within(limits.BODY_BYTES))
     if not done:

@@ -2,8 +2,10 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from anyio import to_thread
+from fastapi import APIRouter, Query, Request, Response
 
+from poolservice.api.lanes import lanes
 from poolservice.api.needs import Cases, Comparisons, ReadableProject, Ref, TheStore
 from poolservice.api.replies import CSV, Format, list_reply
 from poolservice.browsing import Selection
@@ -19,7 +21,8 @@ BaseMachine = Annotated[Name | None, Query(description="Take the base from this 
 
 
 @router.get("/compare", response_model=Comparison, responses=CSV)
-def compare(
+async def compare(
+    request: Request,
     store: TheStore,
     comparisons: Comparisons,
     project: ReadableProject,
@@ -43,20 +46,26 @@ def compare(
         raise InvalidInput(
             "head", "a run or a group has its own base and machine; give `head` to choose them"
         )
-    with store.reader() as reader:
-        catalog = catalog_of(reader, project)
-        if head and (base_machine or base_device):
-            ours = catalog.one_machine(machine, device, "machine")
-            theirs = catalog.one_machine(base_machine or ours.name, base_device, "base_machine")
-            prepared = stored.prepare_machines(catalog, head, base, ours, theirs)
-        elif head:
-            prepared = stored.prepare_commits(catalog, head, base, machine, device)
-        else:
-            prepared = stored.prepare_run(catalog, run) if run else stored.prepare_group(catalog, group or "")
-        whole = comparisons.comparison(reader, catalog, *prepared)
-    subjects, peers = (_matching(found, cases, verdict) for found in (whole.cases, whole.peers))
-    shown = whole.model_copy(update={"cases": subjects[offset:][:limit], "peers": peers[offset:][:limit]})
-    return list_reply(format, shown, shown.cases, len(subjects), Case)
+
+    def answer() -> Response:
+        with store.reader() as reader:
+            catalog = catalog_of(reader, project)
+            if head and (base_machine or base_device):
+                ours = catalog.one_machine(machine, device, "machine")
+                theirs = catalog.one_machine(base_machine or ours.name, base_device, "base_machine")
+                prepared = stored.prepare_machines(catalog, head, base, ours, theirs)
+            elif head:
+                prepared = stored.prepare_commits(catalog, head, base, machine, device)
+            else:
+                prepared = (
+                    stored.prepare_run(catalog, run) if run else stored.prepare_group(catalog, group or "")
+                )
+            whole = comparisons.comparison(reader, catalog, *prepared)
+        subjects, peers = (_matching(found, cases, verdict) for found in (whole.cases, whole.peers))
+        shown = whole.model_copy(update={"cases": subjects[offset:][:limit], "peers": peers[offset:][:limit]})
+        return list_reply(format, shown, shown.cases, len(subjects), Case)
+
+    return await to_thread.run_sync(answer, limiter=lanes(request).heavy)
 
 
 def _matching(cases: list[Case], selection: Selection, verdicts: list[Verdict] | None) -> list[Case]:

@@ -1,10 +1,11 @@
 """What a supervisor and a monitor ask. None of it waits for the threads that serve requests."""
 
-from anyio import CapacityLimiter, move_on_after, to_thread
+from anyio import move_on_after, to_thread
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
+from poolservice.api.lanes import lanes
 from poolservice.api.needs import TheAccess, TheStore
 from poolservice.api.replies import errors
 from poolservice.errors import Unavailable
@@ -32,7 +33,7 @@ async def ready(request: Request, store: TheStore) -> Health:
             reader.projects()
 
     with move_on_after(_READY_WITHIN_S):
-        await to_thread.run_sync(ask_database, abandon_on_cancel=True, limiter=_own_threads(request))
+        await to_thread.run_sync(ask_database, abandon_on_cancel=True, limiter=lanes(request).quick)
         return Health()
     raise Unavailable("database", f"no answer within {_READY_WITHIN_S} s")
 
@@ -45,12 +46,7 @@ async def ready(request: Request, store: TheStore) -> Health:
 async def metrics(request: Request, access: TheAccess) -> Response:
     """Prometheus metrics, for a caller that may read every project."""
     if access.reads_need_token:
-        caller = await to_thread.run_sync(access.caller, request, limiter=_own_threads(request))
+        caller = await to_thread.run_sync(access.caller, request, limiter=lanes(request).quick)
         if not caller.reads_all:
             raise caller.refusal()
     return Response(generate_latest(request.app.state.metrics.registry), media_type=CONTENT_TYPE_LATEST)
-
-
-def _own_threads(request: Request) -> CapacityLimiter:
-    limiter: CapacityLimiter = request.app.state.turns.health
-    return limiter

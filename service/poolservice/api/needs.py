@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, TypeVar
 
+from anyio import to_thread
 from fastapi import Depends, Query, Request
 
 from poolservice import limits
 from poolservice.api.access import Access, Caller
+from poolservice.api.lanes import lanes
 from poolservice.browsing import Selection
 from poolservice.compare.cache import ComparisonCache
 from poolservice.fields import Name
@@ -40,8 +42,8 @@ def _readable_project(request: Request, access: TheAccess, project: Annotated[Na
     return project
 
 
-def _writer(request: Request, access: TheAccess) -> Caller:
-    return access.writer(request)
+async def _writer(request: Request, access: TheAccess) -> Caller:
+    return await to_thread.run_sync(access.writer, request, limiter=lanes(request).quick)
 
 
 def _caller(request: Request, access: TheAccess) -> Caller:

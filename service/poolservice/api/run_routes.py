@@ -4,11 +4,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
+from anyio import to_thread
 from fastapi import APIRouter, Path, Query, Request, Response
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from poolservice import browsing
 from poolservice.api.bodies import alone, with_body
+from poolservice.api.lanes import lanes
 from poolservice.api.needs import (
     Cases,
     Machines,
@@ -35,6 +37,7 @@ class _AnyText(PathConvertor):
 register_url_convertor("text", _AnyText())
 router = APIRouter(tags=["runs"])
 RunId = Annotated[Name, Path(description="The run's id, percent-encoded.")]
+_RESULTS_AT_ONCE = 1000
 _RUN_DOCUMENT = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Run"}}}}
 
 
@@ -111,7 +114,8 @@ def delete_run(store: TheStore, project: WritableProject, id: RunId) -> RunInfo:
 
 
 @router.get("/results", response_model=ResultPage, responses=CSV)
-def list_results(
+async def list_results(
+    request: Request,
     store: TheStore,
     project: ReadableProject,
     cases: Cases,
@@ -126,10 +130,14 @@ def list_results(
     """List results with their samples. As CSV they come all at once."""
     selection = replace(cases, commit=commit, branch=branch, group=group, run=run)
     read_page = partial(read_results, store, project, selection)
-    if format == "json":
-        return json_reply(read_page(cursor, 1000 if limit is None else limit))
-    if cursor or limit is not None:
+    if format == "csv" and (cursor or limit is not None):
         raise InvalidInput("format", "CSV comes whole; leave out `cursor` and `limit`")
-    first = read_page(None, 0)
-    pages = all_pages(first, lambda following: read_page(following, 1000))
-    return csv_stream(result_columns(first.axes), (map(flatten, rows) for rows in pages))
+
+    def answer() -> Response:
+        if format == "json":
+            return json_reply(read_page(cursor, _RESULTS_AT_ONCE if limit is None else limit))
+        first = read_page(None, 0)
+        pages = all_pages(first, lambda following: read_page(following, _RESULTS_AT_ONCE))
+        return csv_stream(result_columns(first.axes), (map(flatten, rows) for rows in pages))
+
+    return await to_thread.run_sync(answer, limiter=lanes(request).heavy)

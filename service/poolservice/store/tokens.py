@@ -55,11 +55,6 @@ def find_token(database: Database, secret: str) -> Token | None:
     return next(iter(_tokens(database, digest=_digest(secret), revoked=None)), None)
 
 
-def find_grant(database: Database, secret: str) -> Grant | None:
-    token = find_token(database, secret)
-    return token and Grant(token.project, token.read_only)
-
-
 def list_tokens(database: Database) -> list[Token]:
     return _tokens(database)
 
