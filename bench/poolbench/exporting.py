@@ -14,7 +14,7 @@ from poolservice.store import Store
 from poolservice.tabular import PARAM_PREFIX, csv_pieces, flatten
 
 Rows = list[dict[str, Any]]
-_BYTES_PER_GROUP = 32 * 2**20
+_BYTES_PER_GROUP = 16 * 2**20
 
 
 class Source(Protocol):

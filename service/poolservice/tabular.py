@@ -34,7 +34,7 @@ def flatten(record: Row) -> dict[str, Any]:
     """Spread nested objects over columns such as `commit.sha` and `params.dtype`. Parameters come last."""
     row = {}
     for key, value in record.items():
-        if not isinstance(value, dict):
+        if type(value) is not dict:
             row[key] = value
         elif key != "params":
             row |= {f"{key}.{inner}": cell for inner, cell in flatten(value).items()}

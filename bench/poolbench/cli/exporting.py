@@ -1,5 +1,6 @@
 """`poolbench export`."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from poolbench.exporting import Source
 
 commands = Typer()
+_ALLOCATIONS_PER_COLLECTION = 100_000  # Rows are many small objects with no cycles.
 
 
 class Format(StrEnum):
@@ -46,6 +48,7 @@ def export(
     from poolbench.progress import say
     from poolservice.browsing import Selection
 
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     file = None if file == Path("-") else file
     format = format or _format_of(file)
     selection = Selection(
