@@ -62,7 +62,7 @@ def write_data_js(folder, history):
             ]
             commit = {"id": sha, "message": f"Change {number}", "timestamp": date}
             entry = {"commit": commit, "date": date * 1000, "tool": "googlecpp", "benches": benches}
-            file.write("," * bool(number) + json.dumps(entry, indent=8))
+            file.write("," * bool(number) + json.dumps(entry, indent=4))
         file.write("]}}")
     return folder / "data.js"
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from poolbench.errors import ToolError
 from poolbench.imported_commits import ImportedCommits
-from poolbench.progress import printable, say
+from poolbench.progress import printable, say, tracked
 from poolbench.workspace import Workspace
 from poolservice.compare.report import counted
 from poolservice.errors import InvalidInput
@@ -59,7 +59,11 @@ def store_runs(
     from poolbench.destinations import InDatabase, connect, patiently
     from poolservice.importers.storing import add_imported, batches
 
-    with connect(workspace, db, server) as destination:
+    with (
+        connect(workspace, db, server) as destination,
+        tracked(range(batch.report.runs), "Storing", in_logs=False) as steps,
+    ):
+        runs = (run for _, run in zip(steps, runs, strict=True))
         if isinstance(destination, InDatabase):
             return add_imported(destination.store, runs)
         for project in sorted(batch.projects):

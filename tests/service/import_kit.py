@@ -22,7 +22,7 @@ def sha(number):
 def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     text = content if isinstance(content, str | bytes) else json.dumps(content, indent=1, ensure_ascii=False)
-    path.write_bytes(text.encode() if isinstance(text, str) else text)
+    path.write_bytes(text.encode(errors="backslashreplace") if isinstance(text, str) else text)
     return path
 
 

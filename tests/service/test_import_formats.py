@@ -376,6 +376,10 @@ def test_a_history_keeps_its_commits_and_tells_pull_requests_apart(imported):
     ("text", "expected"),
     [
         ("Benchmark,Time (µs)\na,2\na,4\n", {"a": ([[2e-6, 4e-6]], "s")}),
+        ("name,B,H,S,bytes,time_s\na,1,2,3,4,5\n", {"a b=1 bytes=4 h=2 s=3": ([[5]], "s")}),
+        ("name,time,value,unit\na,1700000000,5,s\n", {"a": ([[5]], "s")}),
+        ("name,time_s_mean,time_s_std,Time (p99)\na,2,1,9\n", {"a": ([[2]], "s")}),
+        ("name,metric,value\na,fwd_s,2\n", {"a metric=fwd_s": ([[2]], "s")}),
         ("name,process,seconds\na,1,2\na,2,4\na,1,3\n", {"a": ([[2, 3], [4]], "s")}),
         ("name,min_s,mean_s,median_s,stddev_s,rounds\na,1,3,2,9,50\n", {"a": ([[2]], "s")}),
         (

@@ -171,13 +171,21 @@ def test_a_document_goes_only_to_the_project_of_the_request(client, store):
 
 @on_sqlite
 @pytest.mark.parametrize(
-    ("limit", "cause"), [("unpacked_bytes", "unpacked"), ("files", "files"), ("cases", "cases")]
+    ("limit", "cause"),
+    [("unpacked_bytes", "unpacked"), ("files", "files"), ("cases", "cases"), ("runs", "runs")],
 )
 def test_limits_hold_after_unpacking(client, tmp_path, monkeypatch, limit, cause):
     body = packed(write_asv(tmp_path / "results", TIMES))
-    small = len(body) + 1 if limit == "unpacked_bytes" else len(TIMES)
+    small = len(body) + 1 if limit == "unpacked_bytes" else len(TIMES) - 1
     monkeypatch.setattr(import_routes, "UPLOAD_LIMITS", UPLOAD_LIMITS._replace(**{limit: small}))
     assert cause in upload(client, body, 413)["error"]["cause"]
+
+
+@on_sqlite
+def test_lines_and_records_count_though_they_hold_no_case(client, monkeypatch):
+    monkeypatch.setattr(import_routes, "UPLOAD_LIMITS", UPLOAD_LIMITS._replace(cases=10))
+    for content in (PLAIN_CSV + "\n" * 20, '{"repo": "a/b"}\n' * 20):
+        assert "a file may hold 10" in upload(client, content, 413, commit=sha(1))["error"]["cause"]
 
 
 @on_sqlite
@@ -192,6 +200,7 @@ def test_an_export_reads_back_and_adds_nothing_to_its_own_store(client, store, t
     cases = [
         result("=pool", 100, params={"shape": "8x64", "pad": -1, "note": MARKUP}, bytes_moved=4096),
         result("=pool", 300, impl="torch", params={"shape": "8x64", "pad": -1, "note": MARKUP}),
+        {"name": "many", "samples": [np.linspace(1, 2, 10_000).tolist()] * 2},
         {"name": "rate", "unit": "GB/s", "better": "higher", "samples": [[3.5], [0]]},
         {"name": "broken", "status": "wrong", "error": 'Line "one"\n  line two'},
     ]

@@ -136,6 +136,8 @@ class Batch:
         if key in self._waiting:
             self.report.note("The same run came twice, and counts once", _name(source))
             return
+        if len(self._waiting) == self._limits.runs:
+            raise TooLarge("", f"an import may hold {self._limits.runs:,} runs; send it in parts")
         if run.dirty:
             cause = "The tree was dirty, so the run feeds no history or verdict; --clean counts it anyway"
             self.report.note(cause, _name(source))

@@ -3,36 +3,36 @@
 import json
 import re
 import unicodedata
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import lru_cache, wraps
 from hashlib import blake2b
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
 from poolservice import limits
 
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\0\ud800-\udfff]")  # Colour codes, and what no database holds.
 SHORTENED = "\u2026#"
+Answer = TypeVar("Answer")
 
 
 def storable(text: str) -> str:
     return _UNPRINTABLE.sub("", text)
 
 
+def cached(function: Callable[[str], Answer]) -> Callable[[str], Answer]:
+    """A history repeats its names. Huge texts are not kept: the cache outlives a request."""
+    remembering = lru_cache(2**15)(function)
+    return wraps(function)(lambda text: (remembering if len(text) <= limits.NAME_CHARS else function)(text))
+
+
+@cached
 def fitted_name(text: str) -> str:
-    # The cache spares a history most of this work, and must not hold on to huge texts.
-    return (_fitted if len(text) > limits.NAME_CHARS else _fitted_short)(text)
-
-
-def _fitted(text: str) -> str:
     text = " ".join(unicodedata.normalize("NFC", storable(text)).split())
     if len(text) <= limits.NAME_CHARS:
         return text
     end = SHORTENED + blake2b(text.encode(), digest_size=6).hexdigest()
     return text[: limits.NAME_CHARS - len(end)] + end
-
-
-_fitted_short = lru_cache(2**15)(_fitted)
 
 
 def fitted_params(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import count
 from typing import Any, NamedTuple, TextIO, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -37,6 +38,8 @@ class JsonStream:
         self._file = file
         self._most_chars = limits.document_chars
         self._most_values = limits.document_values
+        self._most_records = limits.cases
+        self._values_read = count()
         self._text = ""
         self._at = 0
         self._line = 1
@@ -75,6 +78,8 @@ class JsonStream:
             raise self._invalid("Extra data")
 
     def value(self) -> Any:
+        if next(self._values_read) == self._most_records:
+            raise TooLarge(f"line {self._line}", f"a file may hold {self._most_records:,} records")
         self._peek()
         while True:
             try:

@@ -55,7 +55,7 @@ _READERS: dict[FormatName, Callable[[Iterator[Record], Source, ImportOptions], I
     "google-benchmark": lambda records, _source, _options: map(google_benchmark.read, records),
     "asv": lambda records, source, _options: asv.read(records, source),
     "bencher": lambda records, _source, _options: map(bencher.read, records),
-    "pytorch-v3": lambda records, _source, _options: pytorch_v3.read(records),
+    "pytorch-v3": lambda records, _source, options: pytorch_v3.read(records, options.unit),
     "github-action-benchmark": github_action.read_custom,
 }
 
@@ -68,7 +68,8 @@ def reading(source: Source, options: ImportOptions) -> Iterator[Reading]:
         with source.open() as file:
             yield _read(file, source, options)
     except (InvalidInput, TooLarge) as error:
-        raise type(error)(": ".join(filter(None, (name, error.place))), error.cause) from None
+        place = ": ".join(filter(None, (name, storable(error.place))))
+        raise type(error)(place, storable(error.cause)) from None
     except UnicodeError:
         raise InvalidInput(name, "this is not text in UTF-8 or UTF-16. Save it as UTF-8") from None
     except csv.Error as error:

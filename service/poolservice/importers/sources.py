@@ -14,12 +14,21 @@ from typing import IO, NamedTuple, TextIO
 
 from poolservice import limits
 from poolservice.errors import InvalidInput, TooLarge
+from poolservice.importers.fitting import storable
 
 _RESULT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", "data.js")
 _ASV_RESULTS = (".asv/results", "results")
 _CHUNK_BYTES = 2**20
-# zipfile raises RuntimeError for a password, and NotImplementedError for an unknown compression.
-_DAMAGE = (gzip.BadGzipFile, zlib.error, EOFError, tarfile.TarError, zipfile.BadZipFile, RuntimeError)
+# zipfile raises RuntimeError for a password, and ValueError for a name that is no UTF-8.
+_DAMAGE = (
+    gzip.BadGzipFile,
+    zlib.error,
+    EOFError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    RuntimeError,
+    ValueError,
+)
 
 
 class Limits(NamedTuple):
@@ -29,11 +38,12 @@ class Limits(NamedTuple):
     files: int
     document_chars: int  # A JSON value that must be parsed at once. Lists and histories are read in pieces.
     document_values: int  # Parsed, the three characters of `[],` take a hundred bytes.
-    cases: int
+    cases: int  # Also the lines of a CSV file, and the records of a JSON file.
+    runs: int
 
 
-UPLOAD_LIMITS = Limits(256 * 2**20, 50_000, limits.BODY_BYTES, 5_000_000, 2_000_000)
-LOCAL_LIMITS = Limits(16 * 2**30, 1_000_000, 512 * 2**20, 100_000_000, 200_000_000)
+UPLOAD_LIMITS = Limits(256 * 2**20, 50_000, limits.BODY_BYTES, 5_000_000, 2_000_000, 20_000)
+LOCAL_LIMITS = Limits(16 * 2**30, 1_000_000, 512 * 2**20, 100_000_000, 200_000_000, 1_000_000)
 
 
 @dataclass(frozen=True)
@@ -126,7 +136,7 @@ class Unpacker:
             self._files += 1
             if self._files > self._limits.files:
                 raise TooLarge(str(name), f"an archive may hold {self._limits.files:,} files")
-            member = name / inner.lstrip("/")
+            member = name / storable(inner).lstrip("/")
             if stream and _may_hold_results(member.name):
                 members[member] = self._unzipped(member, self._copy(member, stream))
         return members
@@ -161,8 +171,11 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _zip_entries(path: Path) -> Iterator[tuple[str, IO[bytes] | None]]:
+    size = path.stat().st_size
     with zipfile.ZipFile(path) as archive:
         for entry in archive.infolist():
+            if not 0 <= entry.header_offset < size:
+                raise zipfile.BadZipFile("its table of contents is damaged")
             if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 # zipfile unpacks the other kinds without a bound on memory.
                 raise zipfile.BadZipFile(f"{entry.filename} is neither stored nor deflated")

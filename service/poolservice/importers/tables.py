@@ -14,8 +14,11 @@ from poolservice.importers.sources import Source
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 200
-_LINE_CHARS = 100_000
+_LINE_CHARS = 2**24  # An export has all of a result's samples in one cell.
+_HEADER_CHARS = 50_000
+_COLUMNS = 1000
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
+csv.field_size_limit(_LINE_CHARS)
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -59,19 +62,19 @@ class Table:
     def find(cls, source: Source, is_header: Callable[[list[str]], bool]) -> Self | None:
         above: list[str] = []
         with source.open() as file:
-            for line in islice(_lines(file), _LINES_ABOVE_HEADER):
-                for separator in filter(line.__contains__, _SEPARATORS):
+            for line in islice(_lines(file, source), _LINES_ABOVE_HEADER):
+                for separator in filter(line.__contains__, _SEPARATORS) if len(line) < _HEADER_CHARS else ():
                     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                    if is_header(header := [cell.strip() for cell in cells]):
+                    if len(cells) <= _COLUMNS and is_header(header := [cell.strip() for cell in cells]):
                         return cls(source, above, header, separator)
-                above.append(line)
+                above.append(line[:_HEADER_CHARS])
         return None
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each row's line number and cells, without empty rows and repeats of the header."""
         width = len(self.header)
         with self.source.open() as file:
-            lines = islice(_lines(file), len(self.above) + 1, None)
+            lines = islice(_lines(file, self.source), len(self.above) + 1, None)
             reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
             for untrimmed in reader:
                 line, cells = len(self.above) + 1 + reader.line_num, list(map(str.strip, untrimmed))
@@ -106,8 +109,10 @@ class Table:
         return "point"
 
 
-def _lines(file: TextIO) -> Iterator[str]:
+def _lines(file: TextIO, source: Source) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(_LINE_CHARS + 1), ""), 1):
         if len(line) > _LINE_CHARS:
             raise TooLarge(f"line {number}", f"a line of CSV may hold {_LINE_CHARS:,} characters")
+        if number > source.limits.cases:
+            raise TooLarge("", f"a file may hold {source.limits.cases:,} lines; send it in parts")
         yield line

@@ -2,9 +2,8 @@
 
 import re
 import unicodedata
-from functools import lru_cache
 
-from poolservice.importers.fitting import storable
+from poolservice.importers.fitting import cached, storable
 from poolservice.run_format import Better
 
 _SECONDS = {
@@ -34,14 +33,14 @@ _LOWER = re.compile(
 _BRACKETED = re.compile(r"(.*?)[(\[]([^()\[\]]+)[)\]]")
 
 
-@lru_cache(1024)
+@cached
 def seconds_per(unit: str) -> float | None:
     """Return how many seconds one of this unit is, or None if it is no time."""
     time, *per = (part.strip() for part in _PER.split(_plain(unit)))
     return _SECONDS.get(time) if not per or (len(per) == 1 and per[0] in _PER_CALL) else None
 
 
-@lru_cache(1024)
+@cached
 def is_rate(unit: str) -> bool:
     _, *per = _PER.split(unit := _plain(unit))
     return any(part.strip() in _SECONDS for part in per) or bool(_RATES.fullmatch(unit))
@@ -56,7 +55,7 @@ def words_of(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", text).casefold())
 
 
-@lru_cache(1024)
+@cached
 def usual_direction(label: str) -> Better | None:
     """Return which way a quantity of this name is better, where its words leave no doubt."""
     words = words_of(label)
@@ -67,16 +66,23 @@ def usual_direction(label: str) -> Better | None:
     return "lower" if any(_LOWER.fullmatch(word) or _SIZES.fullmatch(word) for word in words) else None
 
 
-@lru_cache(1024)
+@cached
+def names_a_time(label: str) -> bool:
+    words = set(words_of(label))
+    return bool(words & {"time", "latency", "duration"}) and "count" not in words
+
+
+@cached
 def split_unit(label: str) -> tuple[str, str | None]:
     """Split `time (ms)`, `time_ms`, `ms` or `rows_per_sec` into what is measured and its unit, if any."""
     if found := _BRACKETED.fullmatch(label := label.strip()):
         return found[1].strip(" _"), found[2].strip()
-    if label.casefold() != "min" and _is_unit(label):
+    # Alone, "min" is a minimum, and B, H and S are dimensions.
+    if len(label) > 1 and label.casefold() != "min" and _is_unit(label):
         return "", label
     stem, last = re.split(r"[ _](?=[^ _]*$)", label) if re.search("[ _]", label) else ("", label)
     # At the end of a label these are a minimum and a height.
-    if last.casefold() not in ("min", "h", "b") and _is_unit(last):
+    if stem and last.casefold() not in ("min", "h", "b") and _is_unit(last):
         return stem.removesuffix(" in").removesuffix("_in"), last
     return label, None
 

@@ -30,7 +30,8 @@ ROLES = (*_HEADERS, "value", "axis", "ignore")
 # Of several columns for one quantity, the best is taken. The others would count it twice.
 _TYPICAL = ("median", "p50", "", "mean", "avg", "average", "min")
 _STATISTIC = re.compile(
-    r"median|mean|avg|average|min|max|p\d+|q[13]|std|stddev|stdev|dev|sd|sem|cv|iqr|mad|variance"
+    r"(?<![a-z0-9])(median|mean|avg|average|min|max|p\d\d+|std|stddev|stdev|sem|cv|iqr|mad|variance)(?![a-z0-9])",
+    re.IGNORECASE,
 )
 _PLAIN_VALUES = {
     "value",
@@ -58,9 +59,22 @@ _MEASURES = {
 _MEASURES |= {"mem", "rss", "peak", "cycles", "instructions", "allocations", "allocs"}
 _SETTINGS = {"timeout", "limit", "budget", "interval", "format", "steps", "type", "mode"}
 _NOT_USED = re.compile(
-    r"|notes?|comments?|remarks?|description|subject|message|range|extra|samples?|iterations?|iters|rounds?|"
-    r"runs?|run_id|job_id|reps?|repeats?|repetitions?|trials?|index|unnamed_\d+"
+    r"|notes?|comments?|remarks?|description|subject|message|extra|std_dev|sample|iteration|round|"
+    r"run|run_id|job_id|rep|repeat|repetition|trial|index|unnamed_\d+"
 )
+# These may say how a case was measured, or which case it is.
+COUNTS = {
+    "samples",
+    "iterations",
+    "iters",
+    "rounds",
+    "runs",
+    "reps",
+    "repeats",
+    "repetitions",
+    "trials",
+    "range",
+}
 
 
 class Value(NamedTuple):
@@ -84,12 +98,12 @@ def told_roles(rules: Sequence[str]) -> dict[str, str]:
         header, _, role = rule.rpartition("=")
         if role not in ROLES:
             raise InvalidInput("--column", f"write HEADER=ROLE, where ROLE is one of {', '.join(ROLES)}")
-        told[_key(header)] = role
+        told[key_of(header)] = role
     return told
 
 
 def columns_of(header: Sequence[str], told: Mapping[str, str]) -> Columns:
-    keys = list(map(_key, header))
+    keys = list(map(key_of, header))
     given = {column: told[key] for column, key in enumerate(keys) if key in told}
     roles = {role: column for column, role in given.items() if role in _HEADERS}
     for role, names in _HEADERS.items():
@@ -113,9 +127,7 @@ def columns_of(header: Sequence[str], told: Mapping[str, str]) -> Columns:
         else:
             quantities.setdefault(value.metric, []).append((rank, value))
     for ranked in quantities.values():
-        best, *others = (
-            value for _, value in sorted(ranked, key=lambda pair: (pair[0], keys[pair[1].column]))
-        )
+        best, *others = (value for _, value in sorted(ranked, key=lambda pair: _preference(pair, keys)))
         columns.values.append(best)
         columns.statistics.extend(other.column for other in others)
     if len(columns.values) == 1 and columns.values[0].column in given:
@@ -123,28 +135,33 @@ def columns_of(header: Sequence[str], told: Mapping[str, str]) -> Columns:
     return columns
 
 
-def _key(header: str) -> str:
+def key_of(header: str) -> str:
     return "_".join(words_of(header))
 
 
 def _is_unused(key: str) -> bool:
-    return bool(_NOT_USED.fullmatch(key)) or key in _HEADERS["date"].split()
+    return bool(_NOT_USED.fullmatch(key)) or key in COUNTS or key in _HEADERS["date"].split()
+
+
+def _preference(ranked: tuple[int, Value], keys: Sequence[str]) -> tuple[int, bool, bool, str]:
+    """Beside `value` or `time_ms`, a bare `time` is more likely a date."""
+    rank, value = ranked
+    return rank, keys[value.column] != "value", value.unit is None, keys[value.column]
 
 
 def _quantity(column: int, header: str, *, is_told: bool) -> tuple[int | None, Value | None]:
     """Return the value that a column holds, if any, and its rank among the statistics of that value."""
-    stem, unit = split_unit(header)
-    words = words_of(stem)
-    statistics = [word for word in words if _STATISTIC.fullmatch(word)]
-    rest = [word for word in words if word not in statistics]
-    is_plain = _PLAIN_VALUES.issuperset(rest)
+    statistic = "_".join(_STATISTIC.findall(header)).lower()
+    label = _STATISTIC.sub("", header).replace("()", "").strip(" _.-")
+    stem, unit = split_unit("seconds" if statistic and label.lower() == "s" else label)
+    words = set(words_of(stem))
     is_timed = bool(unit and (seconds_per(unit) or is_rate(unit)))
-    if not is_told and not (is_plain or ((is_timed or _MEASURES & set(rest)) and not _SETTINGS & set(rest))):
+    is_plain = words <= _PLAIN_VALUES and bool(words or statistic or is_timed)  # A bare "bytes" is a size.
+    is_measure = (is_timed or words & _MEASURES) and not words & _SETTINGS
+    if not (is_told or is_plain or is_measure):
         return None, None
-    # Under a bare "GB/s" or "MB" the unit is also the metric's name.
-    metric = (
-        unit.lower() if unit and not rest and not seconds_per(unit) else None if is_plain else "_".join(rest)
-    )
-    statistic = "_".join(statistics)
+    metric = None if is_plain else key_of(stem) or None
+    if unit and not words and not seconds_per(unit):
+        metric = unit.lower()  # Such as "GB/s".
     rank = -1 if is_told else _TYPICAL.index(statistic) if statistic in _TYPICAL else None
     return rank, Value(column, unit, metric)

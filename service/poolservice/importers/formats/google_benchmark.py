@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
 
-from poolservice import limits
 from poolservice.errors import InvalidInput
 from poolservice.importers.drafts import Draft, Origin, Row, lasting_name, typed
+from poolservice.importers.fitting import cached
 from poolservice.importers.json_stream import Record
 from poolservice.importers.options import ImportOptions
 from poolservice.importers.tables import Table, not_a_number, number_in
@@ -145,7 +144,7 @@ def _classified(entries: Sequence[Entry]) -> Iterable[tuple[Entry, str, str | No
             yield entry, entry.run_name or entry.name, None
 
 
-@lru_cache(2**15)  # A history repeats its names.
+@cached
 def _case(full_name: str) -> Row:
     first, *parts = full_name.strip().split("/")
     names, run_options = [first], []
@@ -166,7 +165,7 @@ def _case(full_name: str) -> Row:
 
 
 def _row(full_name: str, entry: Entry) -> Row:
-    row = (_case if len(full_name) <= limits.NAME_CHARS else _case.__wrapped__)(full_name)
+    row = _case(full_name)
     if entry.error_occurred:
         return row._replace(status="failed", error=entry.error_message or "The benchmark reported an error.")
     if entry.skipped:

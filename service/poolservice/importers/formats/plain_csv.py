@@ -1,6 +1,7 @@
 """Any table with a name and a value. Rows of one case are samples, unless a column names their process."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -11,11 +12,11 @@ from poolservice.errors import InvalidInput
 from poolservice.fields import Time
 from poolservice.importers.choices import DecimalMark
 from poolservice.importers.drafts import Draft, Origin, Row, grouped, lasting_name, typed
-from poolservice.importers.formats.csv_columns import Columns, Value, columns_of, told_roles
+from poolservice.importers.formats.csv_columns import COUNTS, Columns, Value, columns_of, key_of, told_roles
 from poolservice.importers.options import ImportOptions
 from poolservice.importers.sources import Source
 from poolservice.importers.tables import Table, not_a_number, number_in, split_quantity
-from poolservice.importers.units import usual_direction, words_of
+from poolservice.importers.units import names_a_time, split_unit, usual_direction, words_of
 from poolservice.run_format import param_text
 
 _NO_VALUE = ("", "-", "na", "n/a", "null", "none")
@@ -48,8 +49,8 @@ def find_table(source: Source, options: ImportOptions) -> Table | None:
 
 def read(table: Table, options: ImportOptions) -> Iterator[Draft]:
     columns = columns_of(table.header, told_roles(options.column))
-    named = [name.casefold() for name in table.header if name]
-    if twice := next((name for name in named if named.count(name) > 1), None):
+    named = Counter(filter(None, map(key_of, table.header)))
+    if twice := next((name for name, count in named.items() if count > 1), None):
         raise InvalidInput(f"line {len(table.above) + 1}", f"two columns are called {twice!r}")
     mark = table.decimal_mark(
         [value.column for value in columns.values] + columns.statistics, options.decimal
@@ -58,14 +59,35 @@ def read(table: Table, options: ImportOptions) -> Iterator[Draft]:
     remarks = [
         f"{what}: {', '.join(names)[:300]}"
         for what, names in (
+            ("Columns read as values", [table.header[value.column] for value in columns.values]),
             ("Columns read as axes", columns.axes),
             ("Columns not used", list(filter(None, unused))),
         )
         if names
     ]
     for draft in grouped(_Rows(table, columns, mark, options.unit).all()):
+        _check_counts(draft)
         yield draft._replace(remarks=remarks)
         remarks = []
+
+
+def _check_counts(draft: Draft) -> None:
+    """Rows that differ only in a column such as `iterations` may be two cases, or two samples of one."""
+    first: dict[tuple[Any, ...], Row] = {}
+    for row in draft.rows:
+        other = (
+            first.setdefault((row.name, row.impl, row.unit, *row.params.items()), row)
+            if row.tiebreak
+            else row
+        )
+        if header := next(
+            (name for name, cell in row.tiebreak.items() if other.tiebreak[name] != cell), None
+        ):
+            raise InvalidInput(
+                f"column {header}",
+                f"rows of {row.name[:100]!r} differ only here. Give --column '{header}=axis' if they are "
+                f"different cases, or --column '{header}=ignore' if they are samples of one",
+            )
 
 
 class _Rows:
@@ -75,6 +97,9 @@ class _Rows:
         self._mark: DecimalMark = mark
         self._unit = unit
         self._line = 0
+        self._counts = [
+            at for at in columns.unused if key_of(table.header[at]) in COUNTS and at not in columns.told
+        ]
         # Most rows repeat these cells.
         self._origin_of = lru_cache(4096)(self._origin)
         self._axis_value_of = lru_cache(4096)(self._axis_value)
@@ -109,8 +134,8 @@ class _Rows:
             own_unit = None
         # The unit column describes the plain value, or else the only one.
         listed = told.get("unit") if value.metric is None or len(self._columns.values) == 1 else None
-        unit = own_unit or listed or value.unit
-        if not unit and metric and not {"time", "latency", "duration"} & set(words_of(metric)):
+        unit = own_unit or value.unit or listed or (split_unit(metric)[1] if metric else None)
+        if not unit and metric and not names_a_time(metric):
             unit = metric
         row = Row(
             told["name"],
@@ -123,6 +148,7 @@ class _Rows:
             or self._word(told, "lower_is_better"),
             usual_direction(f"{metric or self._table.header[value.column]} {unit or ''}"),
             process=told.get("process", ""),
+            tiebreak={self._table.header[at]: cells[at] for at in self._counts},
         )
         if status is None:
             return row._replace(left_out="skipped by the tool")

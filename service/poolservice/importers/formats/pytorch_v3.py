@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from poolservice.fields import Time
 from poolservice.importers.drafts import Draft, Origin, Row, grouped, lasting_name, typed
 from poolservice.importers.json_stream import Record
-from poolservice.importers.units import split_unit, usual_direction, words_of
+from poolservice.importers.units import names_a_time, split_unit, usual_direction, words_of
 
 _UPLOAD_KEYS = {"metric", "benchmark", "schema_version", "workflow_id", "head_sha", "repo"}
 # extra_info also holds prose, and what changes with every job. As axes, these would end each series at once.
@@ -69,11 +69,11 @@ def recognises(first: dict[str, Any]) -> bool:
     return not _UPLOAD_KEYS.isdisjoint(first) and "value" not in first
 
 
-def read(records: Iterator[Record]) -> Iterator[Draft]:
-    return grouped(_row(record.checked(_Entry)) for record in records)
+def read(records: Iterator[Record], time_unit: str | None) -> Iterator[Draft]:
+    return grouped(_row(record.checked(_Entry), time_unit) for record in records)
 
 
-def _row(entry: _Entry) -> tuple[Origin, Row]:
+def _row(entry: _Entry, time_unit: str | None) -> tuple[Origin, Row]:
     benchmark, model, metric = entry.benchmark, entry.model, entry.metric
     details: dict[str, Any] = {}
     for part in (benchmark, model, metric):
@@ -102,6 +102,7 @@ def _row(entry: _Entry) -> tuple[Origin, Row]:
     named = {"benchmark": model.name and benchmark.name, "mode": benchmark.mode, "dtype": benchmark.dtype}
     params = axes | _flattened(entry.inputs or {}, "inputs.") | {k: v for k, v in named.items() if v}
     unit = str(details.get("unit") or "") or split_unit(metric.name)[1]
+    unit = unit or (time_unit if names_a_time(metric.name) else None)
     return origin, Row(
         model.name or benchmark.name or metric.name,
         [value for value in metric.benchmark_values if value is not None],
