@@ -9,6 +9,8 @@ import textwrap
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from poolservice.store import open_store
+
 # Kernels that call `spend` say what they cost, so that no verdict in a test depends on the real clock.
 VIRTUAL_CLOCK = """
 import random
@@ -115,6 +117,10 @@ class Project:
     def serving(self):
         with self.started("serve", "--port", 0) as server:
             yield server.stdout.readline().split()[-1].rstrip("/")
+
+    def store(self):
+        (self.root / ".poolbench").mkdir(exist_ok=True)
+        return open_store(f"sqlite:///{self.root}/.poolbench/poolbench.db")
 
     def stored_runs(self):
         database = self.root / ".poolbench" / "poolbench.db"

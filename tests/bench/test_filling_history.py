@@ -3,7 +3,6 @@
 from scratch_project import HEADER, Project, pooling_kernel, pooling_suite
 
 from poolservice.history import read_history
-from poolservice.store import open_store
 
 
 def kernel(cost):
@@ -32,7 +31,7 @@ def test_a_history_is_filled_in_past_a_broken_build_and_continued_by_a_new_param
     assert (project.git("status", "--porcelain"), project.git("diff")) == before
     assert project.json("run", "--commits", "HEAD~3..") == []
 
-    with open_store(f"sqlite:///{project.root}/.poolbench/poolbench.db") as store:
+    with project.store() as store:
         history = read_history(store, "demo", impl="mine")
     found = {
         series.params.get("padding"): [(round(1000 * p.value), len(p.processes)) for p in series.points]

@@ -13,6 +13,7 @@ from poolbench.errors import ToolError
 from poolbench.nightly import default_tip
 from poolbench.nightly.suspects import pick_suspects
 from poolbench.workspace import Workspace
+from poolservice.alerts import list_alerts
 from poolservice.comparison import Case
 
 
@@ -59,7 +60,8 @@ def test_no_suspect_is_lost_to_a_short_budget_or_a_kill_and_none_is_alerted_twic
 
     again = project.json("nightly")
     assert (again["outcome"], again["measured"], again["suspects"], again["culprits"]) == ("clean", 0, 0, [])
-    alerts = project.json("alerts", "list")["alerts"]
+    with project.store() as store:
+        alerts = list_alerts(store, "demo").model_dump()["alerts"]
     found = [(alert["commit"]["sha"], list(map(channels_of, alert["cases"]))) for alert in alerts]
     assert found == [(second, [2]), (first, [1])]
     assert project.live_processes() == []
@@ -67,7 +69,8 @@ def test_no_suspect_is_lost_to_a_short_budget_or_a_kill_and_none_is_alerted_twic
 
 def test_a_server_gets_batches_and_alerts_and_a_wrong_case_outranks_a_regression(tmp_path):
     project = nightly_project(tmp_path, range(1, 27))
-    project.environment["POOLBENCH_TOKEN"] = project.poolbench("token", "create", "ci").stdout.strip()
+    with project.store() as store:
+        project.environment["POOLBENCH_TOKEN"] = store.create_token("ci")
     with project.serving() as url:
         partial = project.json("nightly", "--server", url, "--budget", 0.001, status=4)
         assert (partial["measured"], partial["unmeasured"]) == (24, 2)

@@ -81,6 +81,6 @@ def test_a_dirty_tree_is_compared_across_the_cluster_and_a_killed_worker_costs_n
 
 
 def test_a_night_measures_the_suite_on_each_kind_of_machine(cluster, project):
-    night = project.json("nightly", "--ray", cluster.address, "--suite", "quick", "-k", "2x1x8x8")
+    night = project.json("nightly", "--ray", cluster.address, "-k", "2x1x8x8")
     kinds = len({1, len(CORES)})
     assert (len(set(night["machines"])), night["measured"], night["unmeasured"]) == (kinds, kinds, 0)

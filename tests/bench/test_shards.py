@@ -14,7 +14,6 @@ from poolservice.compare.shards import compare_shards, join_runs
 from poolservice.compare.stored import compare_group
 from poolservice.errors import InvalidInput
 from poolservice.run_format import Run, parse_run
-from poolservice.store import open_store
 
 FILE = read_config(BUILT_IN_FILE, "built in")
 FULL = expand(FILE, "full", cores=8)
@@ -74,7 +73,7 @@ def test_the_shards_of_a_pipeline_are_judged_together_from_files_and_from_the_st
     files = [tmp_path / "first.json", tmp_path / "second.json"]
 
     first = project.json("compare", "--shard", "1/2", "--save", files[0], status=1)
-    with open_store(f"sqlite:///{project.root}/.poolbench/poolbench.db") as store:
+    with project.store() as store:
         assert "shard 2 of 2 is missing" in compare_group(store, "demo", "77-compare-quick").headline
         project.environment["GITHUB_RUN_ATTEMPT"] = "2"
         second = project.json("compare", "--shard", "2/2", "--save", files[1])

@@ -7,14 +7,16 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from poolbench.cli import options
-from poolbench.settings import DEFAULT_TIMEOUT_S, Settings
+from poolbench.settings import DEFAULT_SUITE, DEFAULT_TIMEOUT_S, Settings
 
 commands = Typer()
 
 
 @commands.command()
 def nightly(
-    suite: options.Suite = "full",
+    suite: Annotated[
+        str | None, Option(metavar="NAME", help="The suite to measure. Default: full, or else quick.")
+    ] = None,
     filters: options.Filters = None,
     device: options.Device = "auto",
     budget: Annotated[
@@ -50,8 +52,11 @@ def nightly(
     from poolbench.workspace import Workspace
 
     workspace = Workspace(Path.cwd())
+    suite = suite or ("full" if "full" in workspace.file.config.suites else DEFAULT_SUITE)
     settings = Settings(suite, filters or (), device, machine, module, timeout)
     tip = default_tip(workspace)
+    summary_file = summary_file or workspace.state_folder / "nightly.md"
+    summary_file.write_text("The nightly job did not finish. Its log says why.\n")  # Not last night's news.
     with (
         open_rig(workspace, settings, ray, Budget(started + budget - time.monotonic())) as rig,
         open_destination(workspace, db, server) as destination,
@@ -62,6 +67,6 @@ def nightly(
         print(summary.model_dump_json(), flush=True)
     NightTerminal(stderr=as_json).show_night(summary)
     markdown = as_markdown(summary, server)
-    (summary_file or workspace.state_folder / "nightly.md").write_text(markdown, encoding="utf-8")
+    summary_file.write_text(markdown, encoding="utf-8")
     append_job_summary(markdown)
     raise Exit(summary.status)
