@@ -20,7 +20,7 @@ from pathlib import Path
 def note(folder, channels):
     task = int(Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(")")[2].split()[1])
     with open(f"{folder}/calls", "a") as file:
-        device = os.environ["NODE_NAME"] + ":" + os.environ["CUDA_VISIBLE_DEVICES"]
+        device = os.environ["NODE_NAME"] + ":" + os.environ.get("CUDA_VISIBLE_DEVICES", "cpu")
         print(device, task, channels, Path.cwd().name, file=file)
     try:
         os.rename(f"{folder}/trap", f"{folder}/sprung-{task}")

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from poolbench.cli import options
-from poolbench.errors import ExitStatus, ToolError
+from poolbench.errors import OUTCOME_STATUS, ExitStatus, ToolError
 from poolbench.settings import DEFAULT_SUITE, DEFAULT_TIMEOUT_S, Settings
 
 if TYPE_CHECKING:
     from poolservice.run_format import Run
 
 commands = Typer()
-_STATUS = {"broken": ExitStatus.BROKEN, "regressed": ExitStatus.REGRESSED, "clean": ExitStatus.CLEAN}
 
 
 def _document(runs: "Sequence[Run]") -> str:
@@ -93,7 +92,7 @@ def run(
         comparisons = [destination.compare(measured) for measured in runs]
     for measured, comparison in zip(runs, comparisons, strict=True):
         Terminal(stderr=as_json).show_run(measured, comparison)
-    raise Exit(max(_STATUS.get(comparison.outcome, ExitStatus.CLEAN) for comparison in comparisons))
+    raise Exit(max(OUTCOME_STATUS.get(comparison.outcome, ExitStatus.CLEAN) for comparison in comparisons))
 
 
 @commands.command()
@@ -166,7 +165,7 @@ def compare(
             save.write_text(_document(runs), encoding="utf-8")
         for measured in runs:
             deliver(workspace, destination, measured)
-    raise Exit(_STATUS.get(comparison.outcome, ExitStatus.UNDECIDED))
+    raise Exit(OUTCOME_STATUS.get(comparison.outcome, ExitStatus.UNDECIDED))
 
 
 @commands.command()
@@ -205,4 +204,4 @@ def bisect(
             print(bisection.model_dump_json(), flush=True)
         Terminal(stderr=as_json).show_bisection(ends, bisection)
         deliver(workspace, destination, measured)
-    raise Exit(_STATUS.get(ends.outcome, ExitStatus.UNDECIDED))
+    raise Exit(OUTCOME_STATUS.get(ends.outcome, ExitStatus.UNDECIDED))
