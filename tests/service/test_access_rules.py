@@ -121,6 +121,7 @@ def test_a_browser_stays_signed_in_until_it_leaves_or_the_token_is_revoked(expos
     cookie = exposed.post("/try/in", params={"secret": f" {token}\n"}).headers["set-cookie"]
     assert {"HttpOnly", "SameSite=lax", "Secure"} <= set(cookie.split("; "))
     assert may_read("p")
+    assert exposed.get("/api/v1/series?project=p", auth=("me", "for the proxy")).is_success
     assert exposed.post(RUNS, json=document(2, 1, 100)).status_code == 401
     exposed.post("/try/out")
     assert not may_read("p")

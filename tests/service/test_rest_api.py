@@ -220,6 +220,7 @@ def test_every_error_has_one_format(client, store):
         assert (reply.status_code, reply.json()["error"]["place"]) == (status, place), url
     reply = client.put(RUNS)
     assert (reply.status_code, reply.json()["error"]["place"]) == (405, "URL")
+    assert set(reply.headers["allow"].split(", ")) - {"HEAD"} == {"GET", "POST"}
 
 
 def test_an_upload_takes_no_parameters(client):

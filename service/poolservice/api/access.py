@@ -70,9 +70,11 @@ class Access:
 
     def caller(self, request: Request) -> Caller:
         """Identify a reader by a Bearer token, a Basic password or the cookie."""
-        if sent := _bearer_token(request) or _basic_password(request):
+        if sent := _bearer_token(request):
             return self._caller(self._known(sent) if self.reads_need_token else self._find(sent))
-        return self._signed_in(request)
+        # A password that is no token may be meant for a proxy in front.
+        token = self._find(_basic_password(request))
+        return self._caller(token) if token else self._signed_in(request)
 
     def to_read(self, request: Request) -> Grant:
         caller = self.caller(request)

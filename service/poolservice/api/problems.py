@@ -1,12 +1,14 @@
 """One format for every error."""
 
 import logging
+from http import HTTPMethod
 
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
 
 from poolservice.errors import InvalidInput, ServiceError, Unauthorized, Unavailable
 
@@ -43,10 +45,28 @@ def as_service_error(error: Exception) -> ServiceError:
     return ServiceError("server", "an internal error occurred; the server's log has the details")
 
 
-def error_response(_request: Request, error: Exception) -> JSONResponse:
+def is_for_programs(request: Request) -> bool:
+    """Whether an error belongs in JSON, and not on a page."""
+    path: str = request.scope["path"]
+    return path.startswith("/api/") or path in ("/healthz", "/readyz", "/metrics")
+
+
+def error_response(request: Request, error: Exception) -> JSONResponse:
     problem = as_service_error(error)
-    headers = error.headers if isinstance(error, HTTPException) else None
+    headers = {"Allow": _allowed_methods(request)} if problem.status == 405 else None
     if isinstance(problem, Unauthorized):
         headers = {"WWW-Authenticate": "Bearer"}
     body = ErrorBody(error=Problem(place=problem.place, cause=problem.cause))
     return JSONResponse(body.model_dump(), problem.status, headers)
+
+
+def _allowed_methods(request: Request) -> str:
+    """Starlette would name only those of the first route that has this path."""
+    return ", ".join(
+        method
+        for method in HTTPMethod
+        if any(
+            route.matches({**request.scope, "method": method})[0] is Match.FULL
+            for route in request.app.routes
+        )
+    )
