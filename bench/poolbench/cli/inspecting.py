@@ -28,10 +28,14 @@ def inspect(
     base: Annotated[
         str | None,
         Argument(
-            help="A commit, or a built file or folder. Default: the merge-base with the default branch.", callback=_commit_or_file
+            help="A commit, or a built file or folder. Default: the merge-base with the default branch.",
+            callback=_commit_or_file,
         ),
     ] = None,
-    head: Annotated[str | None, Argument(help="A second one. Default: the working tree.", callback=_commit_or_file)] = None,
+    head: Annotated[
+        str | None,
+        Argument(help="A second one. Default: the working tree.", callback=_commit_or_file),
+    ] = None,
     suite: options.Suite = DEFAULT_SUITE,
     filters: options.Filters = None,
     architecture: Annotated[
