@@ -26,7 +26,7 @@ gpu-check gpu-sweep: export PYTHON := $(firstword $(wildcard $(CURDIR)/$(BIN)/py
 gpu-check gpu-sweep: export PYTHONPATH := $(subst $() ,:,$(strip $(abspath kernels bench service dashboards) $(PYTHONPATH)))
 
 gpu-check:
-	benchmarks/gpu-check.sh
+	benchmarks/gpu-check.sh $(STEPS)
 
 gpu-sweep:
 	$(PYTHON) benchmarks/cuda_sweep.py

@@ -1,6 +1,6 @@
 """Time each CUDA kernel under other launch parameters, beside the launch code's own choice.
 
-    python benchmarks/cuda_sweep.py [-k TEXT] [--random N] [--json FILE]
+    python benchmarks/cuda_sweep.py [-k TEXT] [--random N] [--save FILE]
 
 Prints each choice's share of the copy bandwidth, and the best alternative. Every alternative must also
 give the chosen kernel's result. Tensors are several times the L2 cache, so launches run back to back.
@@ -15,20 +15,22 @@ import math
 import os
 import random
 import statistics
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import torch
 
 from poolkernels import native, targets
 from poolkernels.arguments import window
-from poolkernels.build import BuildError, Target, build
+from poolkernels.build import BuildError, build
+from poolkernels.cuda_planning import planned_kernels
 from poolkernels.cuda_tuning import overridden
 
 OPS = torch.ops.poolkernels
+Settings = dict[str, int]
 BYTES = 256 << 20
 # Channels and spatial sizes; then kernel size, stride, padding and dilation, or an output size.
 POOLINGS = [
@@ -53,6 +55,8 @@ POOLINGS = [
     ("avg", (512, 60, 60), 3),
     ("avg", (256, 13, 13), 6),
     ("max", (256, 50, 38), 7),
+    ("max", (256, 13, 13), 4),
+    ("avg", (256, 64, 64), 6),
 ]
 
 
@@ -76,11 +80,11 @@ def random_poolings(count: int, seed: int) -> Iterator[tuple]:
 
 
 def pooling_jobs(
-    family: str, shape: tuple, arguments: tuple | int, dtype: torch.dtype, last: bool
+    family: str, shape: tuple, arguments: tuple | int, dtype: torch.dtype, last: bool, device: str
 ) -> list[Job]:
     dims = len(shape) - 1
     input = torch.randn(
-        max(BYTES // dtype.itemsize // math.prod(shape), 1), *shape, dtype=dtype, device="cuda"
+        max(BYTES // dtype.itemsize // math.prod(shape), 1), *shape, dtype=dtype, device=device
     )
     if last:
         input = input.movedim(1, -1).contiguous().movedim(-1, 1)
@@ -90,7 +94,7 @@ def pooling_jobs(
         if family == "avg"
         else OPS.max_pool(input.to("meta"), *sizes)
     )
-    gradient = torch.randn_like(output, device="cuda")
+    gradient = torch.randn_like(output, device=device)
     moved = input.nbytes + output.nbytes
     name = f"{family} {'x'.join(map(str, shape))} {arguments} {str(dtype)[6:]} {'last' if last else 'first'}"
     if family == "avg":
@@ -102,7 +106,7 @@ def pooling_jobs(
                 moved,
             ),
         ]
-    taps = torch.zeros_like(OPS.max_pool_with_positions(input.to("meta"), *sizes, False)[1], device="cuda")
+    taps = torch.zeros_like(OPS.max_pool_with_positions(input.to("meta"), *sizes, False)[1], device=device)
     taps.random_(4)
     return [
         Job(f"{name} forward", lambda: (OPS.max_pool(input, *sizes),), moved),
@@ -119,7 +123,7 @@ def pooling_jobs(
     ]
 
 
-def alternatives(kernel: str) -> Iterator[dict[str, int]]:
+def alternatives(kernel: str) -> Iterator[Settings]:
     if kernel.startswith("Sliding"):
         is_last = "Access<true" in kernel
         axes = {"tile_height": [1, 2, 4], "tile_width": [1, 2]}
@@ -132,6 +136,8 @@ def alternatives(kernel: str) -> Iterator[dict[str, int]]:
         yield {"general_only": 1}
         if "Slide<1," not in kernel:
             yield {"tile_depth": 2}
+    elif not kernel.startswith(("Reduce", "Spread")):
+        axes = {"general_only": [1]}
     else:
         axes = {
             "planes": [1, 2, 4, 8, 16],
@@ -141,21 +147,34 @@ def alternatives(kernel: str) -> Iterator[dict[str, int]]:
         yield dict(zip(axes, values, strict=True))
 
 
-def kernel_for(job: Job, settings: dict[str, int]) -> tuple[str, str] | None:
-    """Return what a job asks the builder for, without building it; None if it is loaded already."""
-    asked = []
+def plan(job: Job, with_alternatives: bool) -> list[tuple[Settings, dict[str, str]]]:
+    """Return the settings to time, the launch code's own first, each with its kernels and their sources."""
 
-    def refuse(target: str, variant: str) -> Target:
-        asked.append((target, variant))
-        raise BuildError("only asking")
+    def kernels(settings: Settings) -> dict[str, str]:
+        with overridden(in_plans=True, **settings):
+            return planned_kernels([job.call])[0]
 
-    with (
-        overridden(**settings),
-        mock.patch.object(targets, "requested", refuse),
-        contextlib.suppress(RuntimeError),
-    ):
-        job.call()
-    return asked[0] if asked else None
+    others = alternatives(next(iter(kernels({})))) if with_alternatives else ()
+    return [(settings, kernels(settings)) for settings in [{}, *others]]
+
+
+def build_all(sources: dict[str, str], architecture: str) -> None:
+    def attempt(kernel: str) -> None:
+        with contextlib.suppress(BuildError):  # It is reported when its turn comes to be timed.
+            build(targets.cuda_kernel(sources[kernel], kernel, architecture))
+
+    print(f"building {len(sources)} kernels", flush=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool, contextlib.redirect_stderr(io.StringIO()):
+        list(pool.map(attempt, sources))
+
+
+def checked_seconds(job: Job, settings: Settings, expected: tuple[torch.Tensor, ...]) -> float:
+    with overridden(**settings):
+        for actual, wanted in zip(job.call(), expected, strict=True):
+            slack = 4 * torch.finfo(actual.dtype).eps if actual.is_floating_point() else 0
+            if not torch.allclose(actual, wanted, rtol=slack, atol=4 * slack):
+                raise RuntimeError("its result differs from the chosen kernel's")
+        return seconds(job.call)
 
 
 def seconds(call: Callable[[], object], launches: int = 4) -> float:
@@ -172,68 +191,65 @@ def seconds(call: Callable[[], object], launches: int = 4) -> float:
     return statistics.median(times)
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", help="only jobs whose name holds this text")
     parser.add_argument("--random", type=int, default=0, help="add this many randomly drawn poolings")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--choices-only", action="store_true", help="time no alternatives")
-    parser.add_argument("--json", type=Path)
+    parser.add_argument("--build-only", metavar="ARCH", help="such as sm_90; needs no GPU")
+    parser.add_argument(
+        "--save", type=Path, metavar="FILE", help="every time as JSON, kept up after each job"
+    )
     options = parser.parse_args()
     native.load()
     poolings = [*POOLINGS, *random_poolings(options.random, options.seed)]
     cases = list(itertools.product(poolings, [torch.float32, torch.bfloat16], [False, True]))
 
-    def jobs() -> Iterator[Job]:
+    def jobs(device: str) -> Iterator[Job]:
         for pooling, dtype, last in cases:
-            yield from (job for job in pooling_jobs(*pooling, dtype, last) if options.k in job.name)
+            yield from (job for job in pooling_jobs(*pooling, dtype, last, device) if options.k in job.name)
 
-    # Loads the launcher for both families, so that later requests are for kernels alone.
-    for family in ("max", "avg"):
-        pool = OPS.max_pool if family == "max" else lambda *args: OPS.avg_pool(*args, True, None)
-        for dtype in (torch.float32, torch.bfloat16):
-            pool(torch.zeros(1, 1, 1, dtype=dtype, device="cuda"), [], [1])
-    plans = {}
-    for job in jobs():
-        chosen = kernel_for(job, {})
-        others = [] if options.choices_only else list(alternatives(chosen[1]))
-        plans[job.name] = [(settings, kernel_for(job, settings)) for settings in [{}, *others]]
-    wanted = {request for plan in plans.values() for _, request in plan if request}
-    print(f"building {len(wanted)} kernels", flush=True)
-    with ThreadPoolExecutor(os.cpu_count()) as pool, contextlib.redirect_stderr(io.StringIO()):
-        list(pool.map(lambda request: build(targets.requested(*request)), wanted))
+    plans = {job.name: plan(job, not options.choices_only) for job in jobs("meta")}
+    if not plans:
+        parser.error(f"-k: no job's name holds {options.k!r}")
+    sources = {name: file for each in plans.values() for _, kernels in each for name, file in kernels.items()}
+    build_all(sources, options.build_only or "sm_{}{}".format(*torch.cuda.get_device_capability()))
+    if options.build_only:
+        return 0
 
     source = torch.randn(BYTES // 4, device="cuda")
     copy = torch.empty_like(source)
     bandwidth = 2 * source.nbytes / seconds(lambda: copy.copy_(source))
     print(f"{torch.cuda.get_device_name()}: copy bandwidth {bandwidth / 1e9:.0f} GB/s", flush=True)
-    records = []
-    for job in jobs():
+    records, faults = [], 0
+    for job in jobs("cuda"):
         expected, timed = job.call(), []
-        for settings, request in plans[job.name]:
-            with overridden(**settings):
-                for actual, wanted_result in zip(job.call(), expected, strict=True):
-                    slack = 4 * torch.finfo(actual.dtype).eps if actual.is_floating_point() else 0
-                    assert torch.allclose(actual, wanted_result, rtol=slack, atol=4 * slack), (
-                        job.name,
-                        settings,
-                    )
-                share = job.bytes_moved / seconds(job.call) / bandwidth
-            timed.append({"settings": settings, "kernel": request and request[1], "share": share})
+        for settings, kernels in plans[job.name]:
+            try:
+                share = job.bytes_moved / checked_seconds(job, settings, expected) / bandwidth
+            except RuntimeError as error:
+                print(f"{job.name} {settings} FAILED: {error}", flush=True)
+                faults += 1
+                if not settings:
+                    raise
+            else:
+                timed.append({"settings": settings, "kernels": list(kernels), "share": share})
         best = max(timed, key=lambda each: each["share"])
         print(
             f"{job.name:58} {timed[0]['share']:4.0%}  best {best['share']:4.0%} {best['settings']}",
             flush=True,
         )
         records.append({"job": job.name, "timed": timed})
-        if options.json:
-            options.json.write_text(json.dumps(records))
+        if options.save:
+            options.save.write_text(json.dumps(records))
     for label, pick in (("chosen", lambda shares: shares[0]), ("best", max)):
         mean = statistics.geometric_mean(
             pick([each["share"] for each in record["timed"]]) for record in records
         )
         print(f"{label}: {mean:.0%} of the copy bandwidth (geometric mean)")
+    return int(faults > 0)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -3,7 +3,7 @@
     python tests/kernels/count_cuda_traffic.py [--suite NAME] [-k WORDS] [--tuning NAME=N] [--json]
 
 loads, stores: the 32-byte sectors that a warp's requests touch, over the fewest that could hold their bytes.
-L2, DRAM: the sectors moved there, over the floor, which is each sector once. emulation/traffic.cpp has the model.
+L2, DRAM: the sectors moved there, over the floor, which is each sector once. See emulation/traffic.cpp.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from rich.table import Table
 import poolkernels
 from poolbench.cases import expand, select
 from poolbench.config import BUILT_IN_FILE, read_config
-from poolbench.worker.machine_code import call_on_meta
+from poolbench.worker.machine_code import call_on_empty
 from poolkernels import cuda_planning, cuda_tuning, targets
 from poolkernels.build import CSRC, build
 
@@ -50,7 +50,7 @@ def counts(case):
     counter = ctypes.CDLL(str(build(targets.requested("plan launches", ""))))
     counter.take_traffic.restype = ctypes.c_char_p
     with cuda_planning.planning():
-        call_on_meta(getattr(poolkernels, case.op), case.spec)
+        call_on_empty(getattr(poolkernels, case.op), case.spec, "meta")
     for line in counter.take_traffic().decode().splitlines():
         kernel, *numbers = line.split()
         loaded, least_loaded, stored, least_stored, l2, dram, floor = map(int, numbers)

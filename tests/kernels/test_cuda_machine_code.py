@@ -1,15 +1,17 @@
 """Compile the CUDA code with nvcc and read the result. Needs no GPU."""
 
 import ctypes
-import os
+import json
 import re
 import subprocess
-import sysconfig
+import sys
 
 import pytest
 
+from poolbench.inspection.collecting import of_files
 from poolkernels import targets
-from poolkernels.build import build
+from poolkernels.build import CSRC, build
+from poolservice.kernel_facts import KernelFacts
 
 
 def stem(way, element, rule, windows, access):
@@ -32,31 +34,39 @@ KERNELS = {
     "Reduce<float,Reduction::Average,int64_t,Bundle<0,false,4,1,4>,2,false>": (128, 32),
     "Spread<BFloat16,Reduction::Average,Positions::None,int32_t,Bundle<0,false,2,8,1>>": (128, 128),
     "Spread<float,Reduction::Max,Positions::Indices,int64_t,Bundle<3,false,4,1,4>>": (64, 128),
+    "Columns<Half,Reduction::Max,Bundle<3,true,1,1,8>,2048>": (128, 64),
+    "ShortRows<BFloat16,Reduction::Average,7>": (128, 16),
+    "Scatter<BFloat16,Positions::Taps,Bundle<2,true,1,1,1>>": (16, 128),
     "Extremum<Half,true,int32_t,3,8,2>": (128, 128),
     "Gather<double>": (64, 64),
 }
 
 
-def dump(option, cubin):
-    tools = f"{sysconfig.get_path('purelib')}/nvidia/cu13/bin"
-    environment = {**os.environ, "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
-    return subprocess.check_output(["cuobjdump", option, cubin], env=environment, text=True)
-
-
-def widest(instruction, machine_code):
-    modifiers = re.findall(rf"\b{instruction}((?:\.\w+)*)", machine_code)
-    return max(128 if ".128" in each else 64 if ".64" in each else 32 for each in modifiers)
+def widest(kernel):
+    return tuple(max(map(int, counts)) for counts in (kernel.loads, kernel.stores))
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_accesses_are_wide_and_nothing_spills(kernel, architecture):
     source = re.sub(r"\B([A-Z])", r"_\1", kernel.partition("<")[0]).lower()
-    cubin = build(targets.cuda_kernel(f"cuda/{source}.cu", kernel, architecture))
-    machine_code = dump("--dump-sass", cubin)
-    assert (widest("LDG", machine_code), widest("STG", machine_code)) == KERNELS[kernel]
-    assert re.search(r"STACK:0 .*LOCAL:0", dump("--dump-resource-usage", cubin))
-    assert not re.search(r"\b(ATOMG?|RED)\b", machine_code)
+    [facts] = of_files([build(targets.cuda_kernel(f"cuda/{source}.cu", kernel, architecture))], None)
+    assert (widest(facts), facts.stack_bytes) == (KERNELS[kernel], 0)
+
+
+def test_inspect_finds_wide_loads_in_every_kernelbench_problem(tmp_path):
+    command = [sys.executable, "-m", "poolbench", "inspect", "--suite", "kernelbench", "--json"]
+    found = json.loads(subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, check=True).stdout)
+    kernels = {case.name: k for k in map(KernelFacts.model_validate, found["kernels"]) for case in k.cases}
+    assert len(kernels) == 6
+    assert {(widest(kernel)[0], kernel.stack_bytes) for kernel in kernels.values()} == {(128, 0)}
+    assert kernels["avg_pool2d"].name.startswith("Columns<float,Reduction::Average")
+
+
+def test_no_kernel_uses_atomics():
+    sources = sorted((CSRC / "cuda").glob("*.cu*"))
+    assert sources
+    assert [file for file in sources if re.search(r"atomic(?!s\b)|\b(atom|red)\.", file.read_text())] == []
 
 
 def test_the_launcher_links_against_the_cuda_runtime():

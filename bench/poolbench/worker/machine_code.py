@@ -50,20 +50,22 @@ def _try_case(implementation: Implementation, case: CaseSpec) -> None:
         function = implementation.function(case)
     except Refused:
         return  # An impl may leave an op to another.
-    call_on_meta(function, case, implementation.helper(case["inputs"]) if case["inputs"] else None)
+    call_on_empty(function, case, "meta", implementation.helper(case["inputs"]) if case["inputs"] else None)
 
 
-def call_on_meta(function: Function, case: CaseSpec, make_inputs: Function | None = None) -> None:
-    """Run a case's passes on tensors that have shapes and strides, but no memory."""
-    dtype, meta = getattr(torch, case["dtype"]), torch.device("meta")
+def call_on_empty(
+    function: Function, case: CaseSpec, device_name: str, make_inputs: Function | None = None
+) -> None:
+    """Run a case's passes on tensors that have its shapes and strides, and no particular values."""
+    dtype, device = getattr(torch, case["dtype"]), torch.device(device_name)
     layouts = [(shape, dtype) for shape in case["shapes"]]
     if make_inputs:
-        made = make_inputs(case["shapes"], dtype, meta)
+        made = make_inputs(case["shapes"], dtype, device)
         layouts = [(list(t.shape), t.dtype) for t in ([made] if isinstance(made, torch.Tensor) else made)]
-    inputs = [empty_input(shape, kind, case["layout"], meta) for shape, kind in layouts]
+    inputs = [empty_input(shape, kind, case["layout"], device) for shape, kind in layouts]
     learners = [t.requires_grad_() for t in inputs if case["backward"] and t.is_floating_point()]
     result = function(*inputs, **case["args"])
     outputs = [t for t in (result if isinstance(result, tuple | list) else [result]) if t.requires_grad]
     if learners and outputs:
-        upstream = [empty_input(t.shape, t.dtype, case["layout"], meta) for t in outputs]
+        upstream = [empty_input(t.shape, t.dtype, case["layout"], device) for t in outputs]
         torch.autograd.grad(outputs, learners, upstream, allow_unused=True)
