@@ -1,0 +1,155 @@
+"""Filter, sort and page a long list of cases. The index is built once, and each view of it is array work."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, count
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pooldash.addresses import Filtered
+from poolservice.errors import InvalidInput
+from poolservice.run_format import param_text
+
+Row = TypeVar("Row")
+Mask = NDArray[np.bool_]
+SortKeys = Mapping[str, Callable[[Row], Any]]
+
+ROWS_PER_PAGE = 50
+_MENUS = 24
+_CHOICES_PER_MENU = 30
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def params(self) -> Mapping[str, Any]: ...
+
+
+@lru_cache(maxsize=50_000)
+def natural(text: str) -> str:
+    """Return a key that sorts `8x9` before `8x10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
+
+
+def by_case(case: Named) -> str:
+    return "\0".join(map(natural, (case.name, *map(str, case.params.values()))))
+
+
+class Choice(NamedTuple):
+    term: str
+    text: str
+    rows: int
+
+
+class Menu(NamedTuple):
+    axis: str
+    choices: list[Choice]
+    left_out: int
+
+
+@dataclass(frozen=True)
+class Page(Generic[Row]):
+    rows: list[Row]
+    total: int
+    number: int
+    size: int
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], number: int, size: int = ROWS_PER_PAGE) -> "Page[Row]":
+        """A number past the end means the last page."""
+        number = max(1, min(number, -(-len(rows) // size)))
+        return cls(list(rows[(number - 1) * size : number * size]), len(rows), number, size)
+
+
+class Listing(Generic[Row]):
+    """Rows with a value on each of some axes. A term, `AXIS=VALUE`, picks the rows that have it."""
+
+    def __init__(
+        self, rows: Sequence[Row], axes: Iterable[Mapping[str, Any]], sort_keys: SortKeys[Row]
+    ) -> None:
+        self.rows = rows
+        self._sort_keys = sort_keys
+        self._orders: dict[str, NDArray[np.intp]] = {"": np.arange(len(rows))}
+        axes = list(axes)
+        names, values = list(chain.from_iterable(axes)), [v for own in axes for v in own.values()]
+        # There are few distinct values, so only one of each is turned into text.
+        distinct: defaultdict[tuple[str, str], int] = defaultdict(count().__next__)
+        seen = np.fromiter(map(distinct.__getitem__, zip(names, map(repr, values), strict=True)), np.intp)
+        firsts = np.unique(seen, return_index=True)[1].tolist()
+        codes: defaultdict[tuple[str, str], int] = defaultdict(count().__next__)
+        self._codes = np.array([codes[names[at], param_text(values[at])] for at in firsts], np.intp)[seen]
+        self._owners = np.repeat(np.arange(len(rows)), [len(own) for own in axes])
+        self._pairs = list(codes)
+        self._terms = {f"{axis}={text}": code for (axis, text), code in codes.items()}
+        self._lowered = [f"{axis}={text}".lower() for axis, text in codes]
+        self._by_axis: dict[str, list[int]] = defaultdict(list)
+        for code, (axis, _) in enumerate(self._pairs):
+            self._by_axis[axis].append(code)
+        tally = np.bincount(self._codes, minlength=len(codes))
+        # The axes on which all of several rows agree. Saying them once keeps each row short.
+        self.shared = [axis for (axis, _), code in codes.items() if tally[code] == len(rows) > 1]
+
+    def _having(self, codes: Sequence[int]) -> Mask:
+        wanted, found = np.zeros(len(self._pairs), bool), np.zeros(len(self.rows), bool)
+        wanted[codes] = True
+        found[self._owners[wanted[self._codes]]] = True
+        return found
+
+    def _matching_word(self, word: str) -> Mask:
+        # "stride=2" is looked for with its axis, and "float" in the values alone.
+        texts = self._lowered if "=" in word else (text.lower() for _, text in self._pairs)
+        return self._having([code for code, text in enumerate(texts) if word in text])
+
+    def select(self, address: Filtered) -> tuple[Mask, list[Menu]]:
+        """Terms on one axis widen a selection; further axes and words narrow it."""
+        searched = np.ones(len(self.rows), bool)
+        for word in set(address.q.lower().split()):
+            searched &= self._matching_word(word)
+        picked: dict[str, list[int]] = {}
+        for term in address.only:
+            code = self._terms.get(term)
+            axis = term.partition("=")[0] if code is None else self._pairs[code][0]
+            picked.setdefault(axis, []).extend([] if code is None else [code])
+        masks = {axis: self._having(codes) for axis, codes in picked.items()}
+
+        def without(left_out: str | None) -> Mask:
+            others = [mask for axis, mask in masks.items() if axis != left_out]
+            return np.asarray(np.logical_and.reduce([searched, *others]))
+
+        def counts(mask: Mask) -> NDArray[np.intp]:
+            return np.bincount(self._codes[mask[self._owners]], minlength=len(self._pairs))
+
+        selected = without(None)
+        shared, total = counts(selected), selected.sum()
+        menus = []
+        for axis, codes in self._by_axis.items():
+            tally = (counts(without(axis)) if axis in picked else shared)[codes]
+            if axis in picked or 0 < tally.max() < total:
+                menus.append(self._menu(axis, codes, tally))
+        return selected, menus[:_MENUS]
+
+    def _menu(self, axis: str, codes: Sequence[int], tally: NDArray[np.intp]) -> Menu:
+        commonest = [at for at in np.argsort(-tally, kind="stable")[:_CHOICES_PER_MENU].tolist() if tally[at]]
+        texts = {self._pairs[codes[at]][1]: int(tally[at]) for at in commonest}
+        choices = [Choice(f"{axis}={text}", text, texts[text]) for text in sorted(texts, key=natural)]
+        return Menu(axis, choices, int(np.count_nonzero(tally)) - len(choices))
+
+    def ordered(self, mask: Mask, sort: str = "") -> list[Row]:
+        """`sort` names a key, with a minus for falling order. Rows that lack the key come last."""
+        if sort not in self._orders:
+            key = self._sort_keys.get(sort.removeprefix("-"))
+            if key is None:
+                raise InvalidInput("sort", f"this page sorts by {', '.join(self._sort_keys)}")
+            keys = list(map(key, self.rows))
+            known = [at for at, value in enumerate(keys) if value is not None]
+            known.sort(key=keys.__getitem__, reverse=sort.startswith("-"))
+            unknown = [at for at, value in enumerate(keys) if value is None]
+            self._orders[sort] = np.array(known + unknown, np.intp)
+        order = self._orders[sort]
+        return [self.rows[at] for at in order[mask[order]].tolist()]

@@ -1,0 +1,93 @@
+"""For each op, a table of shape by dtype whose cells show their worst case."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pooldash.listing import natural
+from poolservice.comparison import Case
+from poolservice.run_format import param_text
+
+_MAPS = 16
+_ROWS = 8
+_ROWS_OF_A_LONE_MAP = 24
+_COLUMNS = 8
+_CASES_TO_CHOOSE_AXES = 200
+_FLAGS = ("wrong", "failed", "regressed", "improved")
+
+
+class Cell(NamedTuple):
+    worst: Case
+    alike: int  # Cases with the worst one's verdict.
+    cases: int
+    terms: list[str]
+
+
+class HeatMap(NamedTuple):
+    name: str
+    row_axis: str
+    column_axis: str | None
+    columns: list[str | None]  # None stands for the cases that lack the axis.
+    rows: dict[str | None, list[Cell | None]]
+    rows_left_out: int
+    columns_left_out: int
+    is_flagged: bool
+
+
+def heat_maps(worst_first: Sequence[Case]) -> tuple[list[HeatMap], int]:
+    """Return the maps of the ops with the worst cases, and how many ops that leaves out."""
+    by_op = defaultdict(list)
+    for case in worst_first:
+        if case.params and case.verdict not in ("added", "removed"):
+            by_op[case.name].append(case)
+    ops = [cases for cases in by_op.values() if len(cases) > 1]
+    rows = _ROWS_OF_A_LONE_MAP if len(ops) == 1 else _ROWS
+    return [_heat_map(cases, rows) for cases in ops[:_MAPS]], len(ops[_MAPS:])
+
+
+def _axes(cases: Sequence[Case]) -> list[str]:
+    """Results of other tools may have no shape or dtype. Then the axes with the most values stand in."""
+    pairs = {
+        (axis, param_text(v)): None for c in cases[:_CASES_TO_CHOOSE_AXES] for axis, v in c.params.items()
+    }
+    sizes = Counter(axis for axis, _ in pairs)
+    usual = [axis for axis in ("shape", "dtype") if axis in sizes]
+    others = [axis for axis, size in sizes.most_common() if axis not in usual and size > 1]
+    return sorted([*usual, *others][:2], key=lambda axis: axis == "dtype") or list(sizes)[:1]
+
+
+def _heat_map(cases: Sequence[Case], most_rows: int) -> HeatMap:
+    row_axis, column_axis, *_ = *_axes(cases), None
+    assert row_axis is not None
+
+    def texts(axis: str | None) -> list[str | None]:
+        return [param_text(case.params[axis]) if axis in case.params else None for case in cases]
+
+    in_rows, in_columns = texts(row_axis), texts(column_axis)
+    all_rows, all_columns = list(dict.fromkeys(in_rows)), list(dict.fromkeys(in_columns))
+    rows, columns = (
+        sorted(worst, key=lambda text: natural(text or ""))
+        for worst in (all_rows[:most_rows], all_columns[:_COLUMNS])
+    )
+    cells: dict[tuple[str | None, str | None], list[Case]] = {(r, c): [] for r in rows for c in columns}
+    for place, case in zip(zip(in_rows, in_columns, strict=True), cases, strict=True):
+        if place in cells:
+            cells[place].append(case)
+
+    def cell(row: str | None, column: str | None) -> Cell | None:
+        if not (found := cells[row, column]):
+            return None
+        axes = (("op", found[0].name), (row_axis, row), (column_axis, column))
+        terms = [f"{axis}={text}" for axis, text in axes if text is not None]
+        return Cell(found[0], sum(case.verdict == found[0].verdict for case in found), len(found), terms)
+
+    return HeatMap(
+        name=cases[0].name,
+        row_axis=row_axis,
+        column_axis=column_axis,
+        columns=columns,
+        rows={row: [cell(row, column) for column in columns] for row in rows},
+        rows_left_out=len(all_rows) - len(rows),
+        columns_left_out=len(all_columns) - len(columns),
+        is_flagged=cases[0].verdict in _FLAGS,
+    )
