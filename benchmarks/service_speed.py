@@ -107,11 +107,14 @@ def history(index: int) -> str:
 
 
 def time_requests(client: httpx.Client) -> None:
+    """Each request is new to the server, so no cache of answers helps."""
+
     def show(label: str, times: list[float]) -> None:
         print(f"{label}: {1000 * median(times):,.1f} ms", flush=True)
 
-    # Each request is new to the server, so no cache of answers helps.
     show("first request after the start", [seconds(client.get, comparison("long", 980))])
+    # The search for alerts would otherwise run beside the timed requests.
+    show("alerts brought up to date", [seconds(client.get, "alerts?project=p&limit=0")])
     show("comparison of 1,000 cases", [seconds(client.get, comparison("long", n)) for n in range(985, 1000)])
     show("comparison of 16,000 cases", [seconds(client.get, comparison("wide", n)) for n in range(995, 1000)])
     show("history of 1,000 commits", [seconds(client.get, history(index)) for index in range(31)])

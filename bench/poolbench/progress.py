@@ -1,5 +1,6 @@
 """Everything that goes to stderr: a bar on a terminal, plain lines in a log."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,14 +10,16 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 _REFRESH_S = 0.2
+_WORKFLOW_COMMAND = re.compile(r"##(?=\[)|(?<!\S):(?=:)")
 Item = TypeVar("Item")
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def printable(text: str) -> str:
-    """Keep other people's text from steering the terminal."""
-    return "".join(char if char.isprintable() or char in "\n\t" else repr(char)[1:-1] for char in text)
+    """Keep other people's text from steering the terminal, or GitHub's runner through a job's log."""
+    shown = "".join(char if char.isprintable() or char in "\n\t" else repr(char)[1:-1] for char in text)
+    return _WORKFLOW_COMMAND.sub(r"\g<0> ", shown)
 
 
 def say(text: str) -> None:

@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from poolbench.cli import app
 from poolbench.errors import ToolError
+from poolbench.progress import printable
 
 
 def test_version():
@@ -19,3 +20,9 @@ def test_version():
 def test_a_range_is_answered_with_its_two_commits(command, ref, ends):
     with pytest.raises(ToolError, match=f"is a range. Give the two commits separately: {ends}$"):
         CliRunner().invoke(app, [command, ref], catch_exceptions=False)
+
+
+def test_text_cannot_steer_a_terminal_or_a_job():
+    assert printable("\x1b[2J a##[error]\n ::stop-commands::x at::max") == (
+        "\\x1b[2J a## [error]\n : :stop-commands::x at::max"
+    )

@@ -11,6 +11,8 @@ from poolservice.comparison import Comparison, Outcome, Revision, Verdict
 from poolservice.recent import Recent
 from poolservice.store.reader import Reader
 
+_CASES_KEPT = 24_000  # Each takes about 3 kB.
+
 
 class Brief(NamedTuple):
     outcome: Outcome
@@ -22,7 +24,7 @@ class ComparisonCache:
     """What it returns is shared: copy a comparison before changing it."""
 
     def __init__(self) -> None:
-        self._whole = Recent[Comparison](3)  # A large one takes tens of megabytes.
+        self._whole = Recent[Comparison](_CASES_KEPT)
         self._briefs = Recent[Brief](5000)
         # Python computes one at a time anyway. Taking turns bounds the memory, and computes each once.
         self._computing = Lock()
@@ -35,7 +37,7 @@ class ComparisonCache:
             return known
         with self._computing:
             comparison = self._whole.get(key) or carry_out(reader, catalog, head, plans)
-            self._whole.put(key, comparison)
+            self._whole.put(key, comparison, 1 + len(comparison.cases) + len(comparison.peers))
         self._remember(catalog, plans, comparison)
         return comparison
 

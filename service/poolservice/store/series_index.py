@@ -1,5 +1,6 @@
 """A project's series in memory, so that finding some by their parameters does not read them all."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from threading import Lock
@@ -25,17 +26,17 @@ class SeriesIndex:
         self.growing = Lock()
         self.all: list[Series] = []
         self._by_id: dict[int, Series] = {}
-        self._by_name: dict[str, list[Series]] = defaultdict(list)
-        self._by_param: dict[str, list[Series]] = defaultdict(list)
+        self._by_name: dict[str, list[int]] = defaultdict(list)
+        self._by_param: dict[str, list[int]] = defaultdict(list)
 
     def __getitem__(self, series_id: int) -> Series:
         return self._by_id[series_id]
 
     def add(self, series: Series) -> None:
         self._by_id[series.id] = series
-        self._by_name[series.name].append(series)
+        self._by_name[series.name].append(series.id)
         for axis, value in series.params.items():
-            self._by_param[f"{axis}={param_text(value)}"].append(series)
+            self._by_param[f"{axis}={param_text(value)}"].append(series.id)
         self.all.append(series)
 
     def find(
@@ -52,23 +53,19 @@ class SeriesIndex:
         lists = [self._by_param.get(param, []) for param in params]
         if name:
             lists.append(self._by_name.get(name, []))
-        found, *others = sorted(lists, key=len) or [self.all]
-        if name and others:
-            found = [series for series in found if series.name == name]
-        for param in params if others else ():
-            found = [series for series in found if _has(series, param)]
+        lists.sort(key=len)
+        ids = lists[0] if lists else None
+        for other in lists[1:]:
+            ids = [found for found in ids or () if _holds(other, found)]
         return [
             series
-            for series in found
+            for series in (self.all if ids is None else map(self._by_id.__getitem__, ids))
             if (machine_ids is None or series.machine_id in machine_ids)
             and impl in (None, series.impl)
             and series.id not in without
         ]
 
 
-def _has(series: Series, param: str) -> bool:
-    # An axis may hold "=" itself, so the text is not split.
-    return any(
-        param.startswith(axis) and param == f"{axis}={param_text(value)}"
-        for axis, value in series.params.items()
-    )
+def _holds(ascending: Sequence[int], series_id: int) -> bool:
+    place = bisect_left(ascending, series_id)
+    return place < len(ascending) and ascending[place] == series_id
