@@ -150,10 +150,12 @@ def _calls() -> Calls:
 
 def _autocast(input: Tensor) -> Tensor:
     """CPU autocast runs most 3d pools in float32."""
+    if not torch._C._is_any_autocast_enabled():  # Far cheaper than the questions below.
+        return input
     narrow = isinstance(input, Tensor) and input.dtype in (torch.float16, torch.bfloat16)
     return input.float() if narrow and input.is_cpu and torch.is_autocast_enabled("cpu") else input
 
 
 def _contiguous_on_cpu(result: Tensor) -> Tensor:
     """torch's CPU kernels for these ops drop channels-last, and code that calls .view relies on it."""
-    return result if result.is_cuda else result.contiguous()
+    return result if result.is_contiguous() or result.is_cuda else result.contiguous()

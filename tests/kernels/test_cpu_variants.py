@@ -25,6 +25,9 @@ VARIANTS = {
     "slide-many-strips": (ROWS, (1, 3, 9001), (4, 1, 2)),
     "slide-unpadded-in-place": (ROWS, (3, 40, 131), (2, 2, 0)),
     "slide-sums-in-blocks": (ROWS, (1, 2, 700), (101, 1, 50)),
+    "leap": (ROWS, (2, 3, 9, 131), (2, 5, 1)),
+    "leap-dilated": (ROWS, (2, 3, 301), (3, 4, 1, 5)),
+    "leap-many-strips": (ROWS, (1, 2, 20011), (2, 12, 0)),
     "pick": (ROWS, (2, 3, 23, 131), (7, 5, 3)),
     "pick-dilated": (ROWS, (2, 3, 301), (6, 4, 2, 2)),
     "pick-many-strips": (ROWS, (1, 2, 20011), (5, 4, 1)),
@@ -39,6 +42,13 @@ VARIANTS = {
     "direct-many-strips": (PIXELS, (1, 40, 3001), (3, 2, 1)),
     "direct-repeated-pixels": (PIXELS, (2, 24, 11, 50), (5, 5, 2)),
     "direct-adaptive": (PIXELS, (2, 37, 10, 11), [7, 4]),
+    "direct-wide-pixels": (PIXELS, (2, 96, 9, 21), (3, 2, 1)),
+    "small-planes": (PIXELS, (23, 20, 5, 6), (3, 2, 1)),
+    "small-planes-narrow-pixels": (PIXELS, (1501, 3, 4, 3, 5), (2, 2, 1)),
+    "small-planes-under-a-vector": (PIXELS, (45, 2, 3), [1]),
+    "small-planes-adaptive": (PIXELS, (9, 12, 7, 7), [3, 9]),
+    "small-planes-sums-in-blocks": (PIXELS, (10, 11, 15, 15), [1, 1]),
+    "tiny": (PIXELS, (1, 2, 3, 4), (2, 2, 1)),
     "across-channels": (PIXELS, (2, 77, 12, 150), (5, 1, 2)),
     "across-narrow-pixels": (PIXELS, (2, 3, 6, 12, 13), (4, 1, 2)),
     "whole-rows-short": (ROWS, (3, 37, 7, 7), [1, 1]),
@@ -108,6 +118,44 @@ def test_variant_gives_the_same_bits_on_any_threads(reduction, layout, shape, si
 
     for alone, shared in zip(results(1), results(5), strict=True):
         assert_same(shared, alone)
+
+
+@pytest.mark.parametrize(
+    ("op", "layout", "dtype", "shape", "args"),
+    [
+        ("max_pool2d", ROWS, "float32", (3, 37, 61), (3, 2, 1)),
+        ("max_pool2d", PIXELS, "float32", (96, 21, 23), (3, 2, 1)),
+        ("avg_pool2d", ROWS, "float32", (3, 37, 61), (5, 4, 1)),
+        ("avg_pool2d", PIXELS, "bfloat16", (32, 21, 23), (3, 3, 1)),
+        ("maximum", ROWS, "float32", (3, 1103), ()),
+        ("minimum", ROWS, "bfloat16", (3, 1103), ()),
+    ],
+)
+def test_results_that_go_past_the_cache_are_those_of_a_small_batch(op, layout, dtype, shape, args):
+    def results(inputs):
+        inputs = [input.detach().requires_grad_() for input in inputs]
+        values = getattr(poolkernels, op)(*inputs, *args)
+        return values.detach(), *torch.autograd.grad(values, inputs, values.detach())
+
+    def repeated(tensor):
+        return torch.cat([tensor] * (26_000_000 // small[0].nbytes))
+
+    small = [make((2, *shape), dtype, "randn", layout, seed=seed) for seed in range(1 if args else 2)]
+    with threads(3):
+        for large, expected in zip(results(map(repeated, small)), results(small), strict=True):
+            assert torch.equal(large, repeated(expected))
+
+
+@pytest.mark.parametrize("layout", [ROWS, PIXELS])
+@pytest.mark.parametrize(
+    "part", [(..., slice(None, None, 2)), slice(None, None, 2)], ids=["columns", "items"]
+)
+def test_a_strided_batch_is_taken_in_parts(layout, part):
+    input = make((9, 6, 200, 210), "float32", "randn", layout)[part]
+    check("max_pool2d", input, 3, 2)
+    check("max_pool2d", input, 3, 2, return_indices=True)
+    check("avg_pool2d", input, 3, 2)
+    check("adaptive_avg_pool2d", input, 1)
 
 
 @pytest.mark.parametrize(

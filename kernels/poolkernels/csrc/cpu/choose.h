@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/separable.h"
+#include "cpu/small_planes.h"
 #include "cpu/whole_rows.h"
 #include "cpu/windows.h"
 
@@ -49,12 +50,34 @@ bool suits_separable(const Op& op) {
   return width.dilation > 1 || advance <= 3 || taps < (taps > 2 * advance ? 256 : 64);
 }
 
+template <class Op>
+bool suits_small_planes(const Op& op) {
+  if (op.channels == 1 || op.planes < 2 * kAbreast) return false;
+  const int64_t lines = op.most_lines(), taps = op.most_taps(kWidth);
+  if (double(op.result_pixels()) * double(lines) * double(taps) > kMostTabledTaps) return false;
+  // Its sums have only two levels, and a long sum over narrow pixels fills its vectors elsewhere.
+  if (Op::kRounds && lines * taps > (2 * op.channels <= kLanes ? 128 : 4096)) return false;
+  // It reads a window a vector of channels at a time, which wastes the cache on many wide pixels.
+  if (op.channels >= 8 * kLanes && lines * taps > 9) return false;
+  // Roughly the loads for one row of results, or their worth in cycles.
+  const double columns = op.results(kWidth), vectors = ceil_div(op.channels, kLanes);
+  const double window = Op::kBackward ? double(op.call.geometry.window_taps()) * op.source_size / op.result_size()
+                                      : double(lines * taps);
+  const double tabled = columns * (vectors * (window + 3) + 2 + (10 * window + 60) / op.planes);
+  const double direct = columns * (vectors * (window + 1) + (op.channels < kAbreast * kLanes ? window + 8 : 8));
+  const double separable =
+      (lines + 0.5) * op.sources(kWidth) * op.channels / kLanes + columns * (vectors * (taps + 1) + 8);
+  return tabled < 200 + smaller(direct, separable);
+}
+
 // Returns false if the results must be redone with positions: see ZeroWatch.
 template <class Op>
 bool reduce(const Op& op, Host& host) {
   if (suits_whole_rows(op)) {
     if constexpr (Op::kBackward) fill_whole_rows(op, host);
     else return pool_whole_rows(op, host);
+  } else if (suits_small_planes(op)) {
+    pool_small_planes(op, host);
   } else if (suits_direct(op)) {
     pool_directly(op, host);
   } else if (suits_separable(op)) {

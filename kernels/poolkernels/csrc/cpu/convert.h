@@ -93,13 +93,18 @@ POOL_INLINE Wide<T> widen_one(T value) {
 }
 
 // `Rounds` may be false when the lanes hold values of T, as maxima do.
+template <bool Rounds>
+POOL_INLINE Ints bfloat16_bits(auto lanes) {
+  auto bits = Vector<std::make_unsigned_t<Int>>(lanes);
+  // A NaN made from bfloat16 values has nothing in its low half, so rounding leaves it a NaN.
+  if constexpr (Rounds) bits += 0x7fff + (bits >> 16 & 1);
+  return Ints(bits >> 16);
+}
+
 template <bool Rounds, class T, class V>
 POOL_INLINE void store(T* to, V lanes) {
   if constexpr (is_same<T, BFloat16>) {
-    auto bits = Vector<std::make_unsigned_t<Int>>(lanes);
-    // A NaN made from bfloat16 values has nothing in its low half, so rounding leaves it a NaN.
-    if constexpr (Rounds) bits += 0x7fff + (bits >> 16 & 1);
-    store_integers(&to->bits, Ints(bits >> 16));
+    store_integers(&to->bits, bfloat16_bits<Rounds>(lanes));
   } else if constexpr (is_same<T, Half>) {
 #if defined(POOL_AVX2)
     write(&to->bits, Vector<decltype(to->bits)>(_mm256_cvtps_ph(lanes, _MM_FROUND_TO_NEAREST_INT)));
@@ -115,6 +120,28 @@ POOL_INLINE void store(T* to, V lanes) {
   } else {
     store_integers(to, lanes);
   }
+}
+
+// Stores part(0), ..., part(Count - 1) side by side. Narrow types are packed a whole register at a time.
+template <bool Rounds, int Count, class T>
+POOL_INLINE void store_group(T* to, const auto& part) {
+#ifdef POOL_AVX2
+  if constexpr (is_same<T, BFloat16> && Count % 2 == 0) {
+    unrolled<Count / 2>([&](auto i) POOL_LAMBDA {
+      const auto bits = [&](int half) POOL_LAMBDA { return __m256i(bfloat16_bits<Rounds>(part(2 * i + half))); };
+      const __m256i packed = _mm256_permute4x64_epi64(_mm256_packus_epi32(bits(0), bits(1)), 0b11'01'10'00);
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to) + i, packed);
+    });
+    return;
+  } else if constexpr (is_same<T, uint8_t> && sizeof(Int) == 4 && Count == 4) {
+    const auto pair = [&](int i) POOL_LAMBDA { return _mm256_packus_epi32(__m256i(part(i)), __m256i(part(i + 1))); };
+    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                        _mm256_permutevar8x32_epi32(_mm256_packus_epi16(pair(0), pair(2)), order));
+    return;
+  }
+#endif
+  unrolled<Count>([&](auto i) POOL_LAMBDA { store<Rounds>(to + i * kLanes, part(i)); });
 }
 
 // A vector whose i-th 128 bits come from address(i).

@@ -37,22 +37,32 @@ struct View {
 
 // A row's last register overlaps the one before it. That is harmless in place too: repeating the op changes nothing.
 template <bool Minimum, bool Repeats>
-void forward_rows(View a, View b, Element* result, int64_t rows, int64_t length) {
+void forward_rows(View a, View b, Element* result, int64_t rows, int64_t length, bool streams) {
   for (; rows > 0; --rows, a.first += a.row_step, b.first += b.row_step, result += length) {
     const Register same = repeated(*b.first);
-    const auto step = [&](int64_t at, int64_t count) POOL_LAMBDA {
+    const auto extrema = [&](int64_t at, int64_t count) POOL_LAMBDA {
       Register x{}, y = same;
       __builtin_memcpy(&x, a.first + at, count * sizeof(Element));
       if (!Repeats) __builtin_memcpy(&y, b.first + at, count * sizeof(Element));
-      x = extremum<Minimum>(x, y);
-      __builtin_memcpy(result + at, &x, count * sizeof(Element));
+      return extremum<Minimum>(x, y);
     };
-    constexpr int64_t line = larger<int64_t>(64 / sizeof(Element), kRegisterElements);
+    const auto step = [&](int64_t at, int64_t count) POOL_LAMBDA {
+      const Register chosen = extrema(at, count);
+      __builtin_memcpy(result + at, &chosen, count * sizeof(Element));
+    };
+    constexpr int64_t lines = 4, group = lines * kLineElements;
+    const bool streams_row = streams && starts_a_line(result);
     int64_t at = 0;
-    for (; at + line <= length; at += line) {
-      prefetch(result + at, kPrefetchBytes / 2);
-      unrolled<line / kRegisterElements>([&](auto i)
-                                             POOL_LAMBDA { step(at + i * kRegisterElements, kRegisterElements); });
+    for (; at + group <= length; at += group) {
+      Register chosen[group / kRegisterElements];
+      constexpr int registers = sizeof chosen / sizeof *chosen;
+      unrolled<registers>(
+          [&](auto i) POOL_LAMBDA { chosen[i] = extrema(at + i * kRegisterElements, kRegisterElements); });
+      if (streams_row) {
+        unrolled<lines>([&](auto i) POOL_LAMBDA { stream_line(result + at + i * kLineElements, chosen + i * registers / lines); });
+      } else {
+        unrolled<registers>([&](auto i) POOL_LAMBDA { __builtin_memcpy(result + at + i * kRegisterElements, chosen + i, sizeof *chosen); });
+      }
     }
     if (__builtin_expect(length < kRegisterElements, 0)) step(0, length);
     else
@@ -60,21 +70,37 @@ void forward_rows(View a, View b, Element* result, int64_t rows, int64_t length)
   }
 }
 
-void forward(bool minimum, View a, View b, Element* result, int64_t rows, int64_t length) {
+void forward(bool minimum, View a, View b, Element* result, int64_t rows, int64_t length, bool streams) {
   if (a.step == 0) std::swap(a, b);
-  if (b.step == 0) (minimum ? forward_rows<true, true> : forward_rows<false, true>)(a, b, result, rows, length);
-  else (minimum ? forward_rows<true, false> : forward_rows<false, false>)(a, b, result, rows, length);
+  const auto kernel = b.step == 0 ? (minimum ? forward_rows<true, true> : forward_rows<false, true>)
+                                  : (minimum ? forward_rows<true, false> : forward_rows<false, false>);
+  kernel(a, b, result, rows, length, streams);
 }
 
 // For maximum. Either result may be null.
 template <class T>
-void backward_dense(const T* a, const T* b, const T* gradient, T* for_a, T* for_b, int64_t count) {
+void backward_dense(const T* a, const T* b, const T* gradient, T* for_a, T* for_b, int64_t count, bool streams) {
   const auto share = [&](int64_t at, int64_t room, const auto& load_from) POOL_LAMBDA {
     const Vec x = load_from(a + at), y = load_from(b + at), upstream = load_from(gradient + at);
     if (for_a) store_within<true>(for_a + at, gradient_share(upstream, x, y), room);
     if (for_b) store_within<true>(for_b + at, gradient_share(upstream, y, x), room);
   };
   int64_t at = 0;
+  constexpr int group = kLineElements / kLanes;
+  streams = streams && starts_a_line(for_a) && starts_a_line(for_b);
+  for (; at + kLineElements <= count; at += kLineElements) {
+    Vec x[group], y[group], upstream[group];
+    unrolled<group>([&](auto i) POOL_LAMBDA {
+      x[i] = load(a + at + i * kLanes), y[i] = load(b + at + i * kLanes), upstream[i] = load(gradient + at + i * kLanes);
+    });
+    const auto share_line = [&](T* to, const Vec* own, const Vec* other) POOL_LAMBDA {
+      const auto part = [&](int i) POOL_LAMBDA { return gradient_share(upstream[i], own[i], other[i]); };
+      if (streams) stream_group<true, group>(to, part);
+      else store_group<true, group>(to, part);
+    };
+    if (for_a) share_line(for_a + at, x, y);
+    if (for_b) share_line(for_b + at, y, x);
+  }
   for (; at + kLanes <= count; at += kLanes) share(at, kLanes, [](const T* from) POOL_LAMBDA { return load(from); });
   if (const int64_t rest = count - at)
     share(at, rest, [&](const T* from) POOL_LAMBDA { return load_some(from, rest); });
@@ -101,12 +127,15 @@ class Operand {
     held_ = from, held_length_ = block.length, held_rows_ = block.rows;
     const int64_t length = block.length, step = step_, row_step = row_step_;
     Element* to = buffer_;
-    for (int64_t row = 0, rows = block.rows; row < rows; ++row, from += row_step, to += length) {
+    const int64_t rows = row_step == 0 ? 1 : block.rows, count = block.rows * length;
+    for (int64_t row = 0; row < rows; ++row, from += row_step, to += length) {
       if (step == 0) repeat(*from, to, length);
       else if (step == 1 && length > 8) __builtin_memcpy(to, from, length * sizeof(Element));
       else
         for (int64_t at = 0; at < length; ++at) to[at] = from[at * step];
     }
+    for (int64_t done = rows * length; done < count; done *= 2)
+      __builtin_memcpy(buffer_ + done, buffer_, smaller(done, count - done) * sizeof(Element));
     return buffer_;
   }
 
@@ -147,7 +176,7 @@ class Operand {
 };
 
 // The elements [at, end), counted with dimension 0 moving fastest.
-void run_range(const ExtremumCall& call, int64_t at, int64_t end) {
+void run_range(const ExtremumCall& call, int64_t at, int64_t end, bool streams) {
   Operand sources[3], results[2];
   const int source_count = call.backward ? 3 : 2;
   for (int i = 0; i < source_count; ++i) sources[i].bind(call.sources[i], call.source_strides[i], call.dims);
@@ -157,6 +186,7 @@ void run_range(const ExtremumCall& call, int64_t at, int64_t end) {
   const bool dense_result = call.result_strides[0] == 1 && (call.dims == 1 || call.result_strides[1] == call.sizes[0]);
   const bool in_place = !call.backward && dense_result && larger(a_step, b_step) == 1 &&
                         call.sizes[0] >= (smaller(a_step, b_step) == 0 ? 1 : 16) * kRegisterElements;
+  streams = streams && dense_result;
   const int64_t most = in_place ? INT64_MAX : kBlockElements;
 
   Block block;
@@ -171,12 +201,12 @@ void run_range(const ExtremumCall& call, int64_t at, int64_t end) {
     const int64_t count = block.rows * block.length;
     Element* first = results[0].destination(block);
     if (in_place) {
-      forward(call.minimum, sources[0].view(block), sources[1].view(block), first, block.rows, block.length);
+      forward(call.minimum, sources[0].view(block), sources[1].view(block), first, block.rows, block.length, streams);
     } else if (!call.backward) {
-      forward(call.minimum, {sources[0].read(block), 1, 0}, {sources[1].read(block), 1, 0}, first, 1, count);
+      forward(call.minimum, {sources[0].read(block), 1, 0}, {sources[1].read(block), 1, 0}, first, 1, count, streams);
     } else if constexpr (is_floating<Element>) {
       const Element *a = sources[call.minimum].read(block), *b = sources[!call.minimum].read(block);
-      backward_dense(a, b, sources[2].read(block), first, results[1].destination(block), count);
+      backward_dense(a, b, sources[2].read(block), first, results[1].destination(block), count, streams);
     }
     for (Operand& result : results) result.commit(block);
 
@@ -193,7 +223,18 @@ void run_range(const ExtremumCall& call, int64_t at, int64_t end) {
 }  // namespace pool::cpu
 
 void run_extremum(const pool::ExtremumCall& call, pool::Host& host) {
-  int64_t count = 1;
-  for (int dim = 0; dim < call.dims; ++dim) count *= call.sizes[dim];
-  pool::cpu::parallel_for(host, count, 1, [&](int64_t begin, int64_t end) { pool::cpu::run_range(call, begin, end); });
+  using namespace pool::cpu;
+  // Broadcast dimensions do not count.
+  const auto elements = [&](const int64_t* strides) {
+    int64_t count = 1;
+    for (int dim = 0; dim < call.dims; ++dim) count *= strides[dim] != 0 ? call.sizes[dim] : 1;
+    return count;
+  };
+  const int64_t count = elements(call.result_strides);
+  const int64_t read = elements(call.source_strides[0]) + elements(call.source_strides[1]) + call.backward * count;
+  const bool streams = is_worth_streaming(count * (!!call.results[0] + !!call.results[1]), read) &&
+                       call.results[0] != call.sources[0] && call.results[0] != call.sources[1];
+  parallel_for(host, pool::ceil_div(count, kLineElements), kLineElements, [&](int64_t begin, int64_t end) {
+    run_range(call, begin * kLineElements, pool::smaller(end * kLineElements, count), streams);
+  });
 }

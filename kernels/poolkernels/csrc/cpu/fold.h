@@ -82,6 +82,15 @@ struct Line {
   Tag tag;
 };
 
+// The whole source row under a window's i-th real tap in depth and its j-th in height.
+template <class Op>
+POOL_INLINE Line<typename Op::Tag> line_at(const Op& op, int64_t plane, const Taps<int64_t>& depth, int64_t i,
+                                           const Taps<int64_t>& height, int64_t j) {
+  const int64_t slice = plane * op.sources(kDepth) + source_of(op, kDepth, depth, i);
+  return {(slice * op.sources(kHeight) + source_of(op, kHeight, height, j)) * op.sources(kWidth) * op.channels,
+          Op::join(tag_of(op, kDepth, depth, i), tag_of(op, kHeight, height, j))};
+}
+
 // Merges line(0), ..., line(count - 1) into `cells`; if `fresh`, what the cells held is dropped.
 // Takes any count, and any place in the tensor. The cells just past `length` end up holding rubbish.
 template <class Op, class LineAt>

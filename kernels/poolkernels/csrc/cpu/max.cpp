@@ -58,10 +58,10 @@ void forward(const PoolCall& call, Host& host) {
 }
 
 // Gathering pays for each tap of a vector of windows, and scattering for each lane. The figures are cycles, measured.
-bool gathering_wins(const Geometry& g) {
+bool gathering_wins(const Geometry& g, double pixel_cycles) {
   const double outputs = double(g.output_pixels()) / double(g.input_pixels()), vectors = ceil_div(g.channels, kLanes);
   return g.channels > 1 &&
-         10 + outputs * g.window_taps() * (3 + 2 * vectors) < 1.5 * vectors + 4.5 * outputs * g.channels;
+         pixel_cycles + outputs * g.window_taps() * (1 + 2 * vectors) < 1.5 * vectors + 4.5 * outputs * g.channels;
 }
 
 template <class T>
@@ -71,8 +71,10 @@ void backward(const PoolCall& call, Host& host) {
     const Geometry& g = call.geometry;
     const bool dilated = g.depth.dilation > 1 || g.height.dilation > 1 || g.width.dilation > 1;
     const int64_t windows = dilated ? g.window_taps() : op.most_lines() * op.most_taps(kWidth);  // over one input
+    const bool gathers = call.kind == Positions::Taps && !dilated, small = gathers && suits_small_planes(op);
     if (windows > kTermsPerBlock) Scatter<double>(call).run(host);
-    else if (call.kind == Positions::Taps && !dilated && gathering_wins(g)) pool_directly(op, host);
+    else if (small && gathering_wins(g, 2)) pool_small_planes(op, host);
+    else if (gathers && gathering_wins(g, 10 + 150.0 / g.width.input)) pool_directly(op, host);
     else if (windows == 1) Scatter<T, true>(call).run(host);
     else Scatter<Wide<T>>(call).run(host);
   }

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "core/call.h"
+#include "cpu/stream.h"
 
 namespace pool::cpu {
 
@@ -15,10 +16,12 @@ inline constexpr int64_t kElementsPerThread = 32768;
 template <class Body>
 void parallel_for(Host& host, int64_t tasks, int64_t cost, const Body& body) {
   const int64_t grain = ceil_div(kElementsPerThread, larger<int64_t>(cost, 1));
-  if (tasks < 2 * grain) return body(0, tasks);
-  host.parallel_for(
-      tasks, grain, [](int64_t begin, int64_t end, const void* data) { (*static_cast<const Body*>(data))(begin, end); },
-      &body);
+  const auto run = [](int64_t begin, int64_t end, const void* data) __attribute__((noinline)) {
+    (*static_cast<const Body*>(data))(begin, end);
+    end_streaming();
+  };
+  if (tasks < 2 * grain) run(0, tasks, &body);
+  else host.parallel_for(tasks, grain, run, &body);
 }
 
 // An uninitialised array that starts on a cache line.
@@ -26,9 +29,12 @@ template <class T>
 class Buffer {
  public:
   // Aligned by hand: the allocator's own aligned path is several times slower, which tiny calls feel.
-  explicit Buffer(int64_t count) : memory_(count ? operator new(count * sizeof(T) + kLine) : nullptr) {}
+  explicit Buffer(int64_t count)
+      : memory_(count * sizeof(T) <= sizeof small_ ? small_ : operator new(count * sizeof(T) + kLine)) {}
   Buffer(const Buffer&) = delete;
-  ~Buffer() { operator delete(memory_); }
+  ~Buffer() {
+    if (memory_ != small_) operator delete(memory_);
+  }
 
   POOL_INLINE T* data() const {
     return reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(memory_) + kLine - 1) & -kLine);
@@ -36,8 +42,9 @@ class Buffer {
   POOL_INLINE T& operator[](int64_t at) const { return data()[at]; }
 
  private:
-  static constexpr uintptr_t kLine = 64;
+  static constexpr uintptr_t kLine = kLineBytes;
   void* memory_;
+  alignas(kLine) char small_[1024];
 };
 
 }  // namespace pool::cpu

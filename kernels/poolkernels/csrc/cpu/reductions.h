@@ -49,6 +49,9 @@ struct Reduction {
 
   POOL_INLINE int64_t result_rows() const { return planes * results(kDepth) * results(kHeight); }
 
+  int64_t result_pixels() const { return results(kDepth) * results(kHeight) * results(kWidth); }
+  int64_t result_size() const { return planes * result_pixels() * channels; }
+
   // Bounds the count of `taps`.
   int64_t most_taps(int axis) const {
     const Axis& a = axes[axis];
@@ -139,7 +142,13 @@ struct ArgMax : Reduction<false> {
   POOL_INLINE static Winners lift(Vec values) { return {values, Ints{}}; }
   POOL_INLINE static Winners tagged(Winners state, auto tag) { return {state.value, state.position + tag}; }
   POOL_INLINE static Winners finish(Winners state, auto tag) { return tagged(state, tag); }
-  POOL_INLINE static Winners merge(Winners best, Winners later) { return in_order(best, later); }
+
+  // `in_order`. As later positions are larger, a maximum can do for a blend, which fewer of a core's units run.
+  POOL_INLINE static Winners merge(Winners best, Winners later) {
+    if constexpr (sizeof(Int) == 8) return in_order(best, later);
+    const Ints replaced = takes_over(best.value, later.value), offered = later.position & replaced;
+    return {replaced ? later.value : best.value, offered > best.position ? offered : best.position};
+  }
 
   // `in_any_order`, lane by lane.
   POOL_INLINE static Winners mix(Winners a, Winners b) {
@@ -180,10 +189,9 @@ struct Mean : Sum<false> {
     else return divide_integers(sum, divisor + Vec{});
   }
 
-  // Out of line, as it goes lane by lane. Dividing the lowest integer by -1 would trap.
+  // Out of line, as it goes lane by lane.
   [[gnu::noinline]] static Vec divide_integers(Vec sum, Vec divisor) {
-    for (int lane = 0; lane < kLanes; ++lane)
-      sum[lane] = divisor[lane] == -1 ? Lane(-uint64_t(sum[lane])) : sum[lane] / divisor[lane];
+    for (int lane = 0; lane < kLanes; ++lane) sum[lane] = average<Lane>(sum[lane], int64_t(divisor[lane]));
     return sum;
   }
 };

@@ -40,14 +40,15 @@ class RowTable {
   // Gets the rows [row, end_row) of a strip written, in order, by calling body(rows) with at most `most` at a time.
   void for_each_batch(const Strip<Op>& strip, int64_t row, int64_t end_row, int64_t most, const auto& body) {
     const int64_t period = planes_ * plane_rows_, length = strip.columns * op_.channels;
-    const int64_t period_sources = planes_ * op_.sources(kDepth) * op_.sources(kHeight) * line_length();
+    const int64_t period_sources =
+        planes_ * op_.sources(kDepth) * op_.sources(kHeight) * op_.sources(kWidth) * op_.channels;
     int64_t within = row % period, base = row / period * period_sources;
     while (row < end_row) {
       if (within < begin_ || within >= end_) tabulate(within / capacity_ * capacity_, period);
       const int64_t at = within - begin_, left = smaller(end_ - within, end_row - row);
       // A copy is cheaper than a reduction, unless it breaks up a batch of short rows.
       const auto is_copied = [&](int64_t row) {
-        return Op::kRepeats && (equal_rows_[row] - 1) * length >= (most > 1 ? kWorthCopying : 1);
+        return Op::kRepeats && !strip.streams && (equal_rows_[row] - 1) * length >= (most > 1 ? kWorthCopying : 1);
       };
       int64_t count = Op::kRepeats ? 1 : smaller(most, left);
       while (count < smaller(most, left) && !is_copied(at + count - 1)) ++count;
@@ -75,8 +76,6 @@ class RowTable {
     return true;
   }
 
-  int64_t line_length() const { return op_.sources(kWidth) * op_.channels; }
-
   [[gnu::noinline]] void tabulate(int64_t begin, int64_t period) {
     const Op op = op_;
     begin_ = begin, end_ = smaller(begin + capacity_, period);
@@ -85,13 +84,8 @@ class RowTable {
     int32_t count = starts_[0] = 0;
     for (int64_t row = 0; row < end_ - begin; ++row) {
       const auto height = reach(op, kHeight, y);
-      for (int64_t i = 0; i < depth.count; ++i) {
-        const int64_t slice = plane * op.sources(kDepth) + source_of(op, kDepth, depth, i);
-        for (int64_t j = 0; j < height.count; ++j) {
-          lines_[count++] = {(slice * op.sources(kHeight) + source_of(op, kHeight, height, j)) * line_length(),
-                             Op::join(tag_of(op, kDepth, depth, i), tag_of(op, kHeight, height, j))};
-        }
-      }
+      for (int64_t i = 0; i < depth.count; ++i)
+        for (int64_t j = 0; j < height.count; ++j) lines_[count++] = line_at(op, plane, depth, i, height, j);
       starts_[row + 1] = count;
       tags_[row] = Op::join(depth.tag, height.tag);
       if (++y < op.results(kHeight)) continue;

@@ -16,7 +16,11 @@ namespace pool::cpu {
 template <class Sum, bool Apart = false>
 class Scatter {
  public:
-  explicit Scatter(const PoolCall& call) : call_(call), g_(call.geometry) {
+  explicit Scatter(const PoolCall& call)
+      : call_(call),
+        g_(call.geometry),
+        streams_(is_worth_streaming(g_.planes * g_.input_pixels() * g_.channels,
+                                    g_.planes * g_.output_pixels() * g_.channels)) {
     if (call.kind != Positions::Taps) return;
     // Unsigned, because the offset of a tap that never lies in the input may overflow.
     uint64_t* offset = tap_offsets_;
@@ -76,7 +80,7 @@ class Scatter {
       for (int64_t y = 0; y < g_.height.output; ++y) list = list_corners(list, row_corner(z, y), {0, g_.width.output});
     for (int64_t at = outputs; at < planes * outputs; ++at) corners[at] = corners[at - outputs] + inputs;
     parallel_for(host, g_.planes, inputs + 4 * outputs, [&](int64_t plane, int64_t end) {
-      const Buffer<Sum> scratch(kInPlace ? 0 : planes * inputs + kLanes);
+      const Buffer<Sum> scratch(kInPlace && !streams_ ? 0 : planes * inputs + kLanes);
       for (; plane < end; plane += planes) {
         const int64_t count = smaller(planes, end - plane);
         const Piece piece{0, g_.input_pixels(), plane * inputs, count * inputs};
@@ -116,7 +120,7 @@ class Scatter {
     // Pieces of rows go plane by plane, as they share their list of corners.
     const bool plane_inner = most_pixels < width;
     parallel_for(host, g_.planes * pieces, cost, [&](int64_t task, int64_t end) {
-      const Buffer<Sum> scratch(kInPlace ? 0 : most_pixels * channels + kLanes);
+      const Buffer<Sum> scratch(kInPlace && !streams_ ? 0 : most_pixels * channels + kLanes);
       std::optional<Buffer<uint64_t>> corners;
       Windows<int64_t> listed{-1, -1};
       for (; task < end; ++task) {
@@ -146,8 +150,10 @@ class Scatter {
     Element* const result = static_cast<Element*>(call_.result) + piece.first_cell;
     const int64_t cells = piece.cells;
     if constexpr (kInPlace) {
-      __builtin_memset(result, 0, cells * sizeof(Sum));
-      add(result);
+      Sum* const sums = streams_ ? scratch.data() : result;
+      __builtin_memset(sums, 0, cells * sizeof(Sum));
+      add(sums);
+      if (streams_) stream(result, sums, cells);
     } else {
       Sum* const sums = scratch.data();
       __builtin_memset(sums, 0, whole_vectors(cells) * sizeof(Sum));
@@ -200,6 +206,7 @@ class Scatter {
 
   const PoolCall& call_;
   const Geometry& g_;
+  const bool streams_;
   uint64_t tap_offsets_[kMostByteTaps];  // from a window's corner
 };
 

@@ -10,7 +10,7 @@
 
 namespace pool::cpu {
 
-enum class WidthPass { Slide, Spread, Pick, AcrossChannels };
+enum class WidthPass { Slide, Leap, Spread, Pick, AcrossChannels };
 
 inline constexpr int64_t kCellsPerBatch = 2048;
 
@@ -31,6 +31,9 @@ WidthPass choose_width_pass(const Op& op) {
   // Sliding visits the padding too.
   const bool slides = !width.adaptive && width.kernel <= 3 * op.sources(kWidth);
   if (slides && width.stride <= (Op::kBackward ? 1 : 3)) return WidthPass::Slide;
+  // Picking gains where one load holds several taps, or where padding would force a copy of a sparsely read row.
+  const bool lone_taps = width.kernel <= 2 || width.dilation >= kBlockLanes - 1;
+  if (slides && !Op::kBackward && lone_taps && (width.padding == 0 || width.stride <= kLanes)) return WidthPass::Leap;
   return Op::kBackward && width.output <= width.input ? WidthPass::Spread : WidthPass::Pick;
 }
 
@@ -40,7 +43,7 @@ Tiling choose_tiling(const Op& op) {
   const int64_t span = window_span(op);
   // Neighbouring strips redo the columns that they share, so a strip is several windows wide.
   // With few rows it is narrow, which keeps the tables cheap: all strips but the first and last share theirs.
-  const int64_t cells = op.channels > 1 ? kCellsPerStrip : smaller(512 + 16 * op.result_rows(), kCellsPerStrip);
+  const int64_t cells = op.channels > 1 ? kCellsPerStrip : smaller(512 + 48 * op.result_rows(), kCellsPerStrip);
   const int64_t room = larger(cells / op.channels, 4 * (span - 1) + 1);
   const int64_t columns = strip_columns(op, room, op.channels == 1 ? kLanes : 1);
   // One row's right margin is the next row's left one.
@@ -104,7 +107,7 @@ class SeparableWorker {
         table_(op) {}
 
   // Where the order of a -0.0 and a 0.0 may have been lost, calls redo(first row, end row) instead of pass two.
-  void run(int64_t begin, int64_t row, int64_t end_row, const auto& redo) {
+  [[gnu::noinline]] void run(int64_t begin, int64_t row, int64_t end_row, const auto& redo) {
     if (strip_.move_to(begin) && op_.channels == 1) buffer_.cells().fill(cell_count_, Op::identity());
     const bool order_matters = Op::kMixesZeros && op_.most_lines() > 1 && op_.most_taps(kWidth) > 1;
     table_.for_each_batch(strip_, row, end_row, tiling_.rows, [&](const Rows<Op>& rows) {
@@ -154,8 +157,11 @@ class SeparableWorker {
 
   void reduce_width(const Batch<Op>& batch) const {
     const int64_t stride = op_.axes[kWidth].stride;
+    if constexpr (!Op::kBackward && !has_positions<typename Op::State>) {
+      if (tiling_.pass == WidthPass::Leap && strip_.columns >= kLanes) return leap(op_, strip_, batch);
+    }
     if (tiling_.pass == WidthPass::AcrossChannels) across_channels(op_, strip_, batch);
-    else if (tiling_.pass == WidthPass::Pick) pick(op_, strip_, batch);
+    else if (tiling_.pass == WidthPass::Pick || tiling_.pass == WidthPass::Leap) pick(op_, strip_, batch);
     else if (tiling_.pass == WidthPass::Slide && stride == 1) slide<1>(op_, strip_, batch);
     else if constexpr (Op::kBackward) spread(op_, strip_, batch);
     else if (stride == 2) slide<2>(op_, strip_, batch);
@@ -170,11 +176,35 @@ class SeparableWorker {
   RowTable<Op> table_;
 };
 
+inline constexpr auto kNoRedo = [](int64_t, int64_t) {};
+
+// Whole rows of a large gradient are put together in the cache, and then streamed out.
+template <class Op>
+void stream_separably(const Op& op, const Tiling& tiling, const auto& each) {
+  const int64_t length = tiling.columns * op.channels, most = larger<int64_t>(kCellsPerStrip / length, 1);
+  const Buffer<Element> staged(most * length);
+  PoolCall call = op.call;
+  const Op staging(call);
+  SeparableWorker<Op> worker(staging, tiling);
+  each([&](int64_t, int64_t row, int64_t end_row) {
+    for (; row < end_row; row += most) {
+      const int64_t count = smaller(most, end_row - row);
+      call.result = staged.data() - row * length;
+      worker.run(0, row, row + count, kNoRedo);
+      stream(static_cast<Element*>(op.call.result) + row * length, staged.data(), count * length);
+    }
+  });
+}
+
 template <class Op>
 void pool_separably(const Op& op, Host& host) {
   const Tiling tiling = choose_tiling(op);
   const int64_t cost = tiling.pitch * op.most_lines() + tiling.columns * op.channels * op.most_taps(kWidth);
   for_each_strip(op, host, tiling.columns, cost, [&](const auto& each) {
+    if constexpr (Op::kBackward) {
+      const bool whole_rows = op.channels == 1 && tiling.columns == op.results(kWidth);
+      if (whole_rows && is_worth_streaming(op.result_size(), op.source_size)) return stream_separably(op, tiling, each);
+    }
     SeparableWorker<Op> worker(op, tiling);
     if constexpr (Op::kMixesZeros) {
       const ArgMax exact_op(op.call);
@@ -182,13 +212,11 @@ void pool_separably(const Op& op, Host& host) {
       each([&](int64_t begin, int64_t row, int64_t end_row) {
         worker.run(begin, row, end_row, [&](int64_t first, int64_t end) {
           if (!exact) exact.emplace(exact_op, tiling);
-          exact->run(begin, first, end, [](int64_t, int64_t) {});
+          exact->run(begin, first, end, kNoRedo);
         });
       });
     } else {
-      each([&](int64_t begin, int64_t row, int64_t end_row) {
-        worker.run(begin, row, end_row, [](int64_t, int64_t) {});
-      });
+      each([&](int64_t begin, int64_t row, int64_t end_row) { worker.run(begin, row, end_row, kNoRedo); });
     }
   });
 }

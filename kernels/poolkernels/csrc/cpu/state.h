@@ -90,23 +90,28 @@ class Results {
   POOL_INLINE explicit Results(const PoolCall& call)
       : values_(static_cast<Element*>(call.result)), positions_(call.positions), kind_(call.kind) {}
 
-  // Writes states[i] at `at + i * step`, but no more than `room` lanes of each.
+  // Writes states[i] at `at + i * step`, in that order.
   template <class State, int Count>
-  POOL_INLINE void put_apart(int64_t at, int64_t step, const State (&states)[Count], int64_t room) const {
+  POOL_INLINE void put_apart(int64_t at, int64_t step, const State (&states)[Count]) const {
     each_part(states, [&](auto* to, const auto& part) POOL_LAMBDA {
-      unrolled<Count>([&](auto i) POOL_LAMBDA { store_within<Rounds>(to + at + i * step, part(i), room); });
+      unrolled<Count>([&](auto i) POOL_LAMBDA { store<Rounds>(to + at + i * step, part(i)); });
     });
   }
 
-  // The same for neighbouring vectors.
+  // Writes neighbouring vectors. A lone one is cut to `room` lanes.
   template <class State, int Count>
   POOL_INLINE void put(int64_t at, const State (&states)[Count], int64_t room) const {
     each_part(states, [&](auto* to, const auto& part) POOL_LAMBDA {
-      unrolled<Count>([&](auto i) POOL_LAMBDA {
-        prefetch_group(to + at + i * kLanes, i, kPrefetchBytes / 2);
-        store_within<Rounds>(to + at + i * kLanes, part(i), room);
-      });
+      unrolled<Count>([&](auto i) POOL_LAMBDA { prefetch_group(to + at + i * kLanes, i, kPrefetchBytes / 2); });
+      if constexpr (Count == 1) store_within<Rounds>(to + at, part(0), room);
+      else store_group<Rounds, Count>(to + at, part);
     });
+  }
+
+  // Writes whole cache lines, past the cache.
+  template <int Count>
+  POOL_INLINE void stream(int64_t at, const Vec (&states)[Count]) const {
+    stream_group<Rounds, Count>(values_ + at, [&](int i) POOL_LAMBDA { return states[i]; });
   }
 
   POOL_INLINE void put(int64_t at, auto state, int64_t room) const {

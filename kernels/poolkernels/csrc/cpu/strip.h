@@ -74,6 +74,8 @@ class Strip {
         tags_(capacity_ + (Op::kBackward ? sources_under(op, most_columns) + 2 * margin : 0)),
         runs_(op.channels > 1 ? most_columns : 0) {
     tap_step = Op::kBackward ? 0 : op.tap_tag(kWidth, 1, 0);
+    streams = Op::kBackward && op.channels % (4 * kLanes) == 0 &&
+              is_worth_streaming(op.result_size(), op.source_size) && starts_a_line(op.call.result);
     firsts = numbers_.data(), counts = firsts + capacity_, skips = counts + capacity_;
     result_tags = tags_.data(), weights = result_tags + capacity_ + (Op::kBackward ? margin : 0);
   }
@@ -123,6 +125,7 @@ class Strip {
   Tag shift;
   Tag tap_step;  // forward only: the tag of tap 1
   Tag* weights;  // backward only: each source column's tag
+  bool streams;  // backward only: groups of channels are whole cache lines, and go past the cache
 
  private:
   const Axis& width() const { return op_.axes[kWidth]; }
@@ -141,6 +144,7 @@ class Strip {
       firsts[x] = Int(taps.first - first_source), counts[x] = Int(taps.count), skips[x] = Int(taps.skipped);
       result_tags[x] = taps.tag;
       least_count = smaller(least_count, taps.count), most_count = larger(most_count, taps.count);
+      if (!Op::kBackward && !width().adaptive && taps.count == width().kernel) x = repeat_whole_window(x);
     }
     for (int64_t x = columns; x < whole_vectors(columns); ++x) firsts[x] = counts[x] = skips[x] = 0, result_tags[x] = 1;
     if constexpr (Op::kBackward) {
@@ -148,6 +152,18 @@ class Strip {
         weights[x] = x >= 0 && x < sources ? op_.tap_tag(kWidth, 0, first_source + x) : 0;
     }
     if (op_.channels > 1) find_runs();
+  }
+
+  // Fills in the whole windows after the one at x, which differ only by their place. Returns the last of them.
+  int64_t repeat_whole_window(int64_t x) {
+    const int64_t stride = width().stride, room = width().input - width().start(begin + x) - window_span(op_);
+    const int64_t more = smaller(room / stride, columns - 1 - x);
+    const Int first = firsts[x], count = counts[x];
+    const Tag tag = result_tags[x];
+    for (int64_t i = 1; i <= more; ++i) firsts[x + i] = first + Int(i * stride);
+    for (int64_t i = 1; i <= more; ++i) counts[x + i] = count, skips[x + i] = 0;
+    for (int64_t i = 1; i <= more; ++i) result_tags[x + i] = Op::join(tag, op_.shift_tag(i));
+    return x + more;
   }
 
   bool alike(int64_t x, int64_t other) const {

@@ -136,6 +136,13 @@ POOL_INLINE Vector<T> read_strided(const T* from) {
   }
 }
 
+// The same for any stride, lane by lane and in order.
+template <class T>
+POOL_INLINE Vector<T> read_every(const T* from, int64_t stride) {
+  return [&]<int... I>(std::integer_sequence<int, I...>)
+      POOL_LAMBDA { return Vector<T>{from[I * stride]...}; }(std::make_integer_sequence<int, kLanes>{});
+}
+
 template <int Stride, class V>
 POOL_INLINE V sort_strided(V lanes) {
   return shuffle(lanes, lanes, [](int i) {

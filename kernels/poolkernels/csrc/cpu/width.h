@@ -40,8 +40,7 @@ POOL_INLINE void sweep(const Op& op, const Strip<Op>& strip, const Batch<Op>& ba
       if constexpr (has_positions<typename Op::State>) tags = Op::join(tags, shift);
       states[i] = Op::finish(states[i], Op::join(tags, row_tags[row + i * Down]));
     });
-    if constexpr (Down && Count > 1)
-      results.put_apart(first_result + row * result_pitch + x, result_pitch, states, room);
+    if constexpr (Down && Count > 1) results.put_apart(first_result + row * result_pitch + x, result_pitch, states);
     else results.put(first_result + row * result_pitch + x, states, room);
   };
   const auto reduce_rows = [&](auto count, int64_t row, int64_t x, int64_t room) POOL_LAMBDA {
@@ -79,6 +78,19 @@ template <int Stride, class Op>
     });
     const auto sort = [](auto lanes) POOL_LAMBDA { return sort_strided<Stride>(lanes); };
     unrolled<sizeof states / sizeof *states>([&](auto i) POOL_LAMBDA { states[i] = moved(sort, states[i]); });
+  });
+}
+
+// `slide` for any stride: a tap is one load for each lane. Needs a vector of columns or more, and no positions.
+template <class Op>
+[[gnu::noinline]] void leap(const Op& op, const Strip<Op>& strip, const Batch<Op>& batch) {
+  const Axis width = op.axes[kWidth];
+  const int64_t lead = strip.lead;
+  sweep<1>(op, strip, batch, [&](auto& states, const auto& cells, const auto& column) POOL_LAMBDA {
+    const Lane* first = cells(0).values + column(0) * width.stride - lead;
+    fold_few<Op::mix>(states, 0, width.kernel, [&](int, int64_t tap) POOL_LAMBDA {
+      return read_every(first + tap * width.dilation, width.stride);
+    });
   });
 }
 
@@ -157,12 +169,12 @@ template <class Op>
                   owned_end = strip.owned_end(batch.row + row, batch.end_row);
     for (const Run run : strip.runs()) {
       const int64_t count = strip.counts[run.first];
-      const auto reduce = [&](auto& states, int64_t offset) POOL_LAMBDA {
+      const auto reduce = [&](auto& states, int64_t first, const auto& apart) POOL_LAMBDA {
         fold<Op, Op::mix>(states, count, [&](int i, int64_t tap) POOL_LAMBDA {
-          return Op::tagged(cells.get(offset + tap * step + i * kLanes), strip.tag(run.first, tap));
+          return Op::tagged((cells + (first + tap * step)).get(apart(i)), strip.tag(run.first, tap));
         });
       };
-      write_pixels<kAbreast>(op, strip, run, result, Op::join(batch.tags[row], strip.shift), owned_end, reduce);
+      write_pixels<kAbreast>(op, strip, run, result, Op::join(batch.tags[row], strip.shift), owned_end, false, reduce);
     }
   }
 }

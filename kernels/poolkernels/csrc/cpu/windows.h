@@ -119,11 +119,9 @@ class WindowWorker {
     const Source<Op> source(op);
     for (int64_t tap = begin; tap < end; k = 0) {
       const int64_t count = smaller(width.count - k, end - tap);
-      const int64_t row = (plane_ * op.sources(kDepth) + source_of(op, kDepth, depth, i)) * op.sources(kHeight) +
-                          source_of(op, kHeight, height, j);
-      const int64_t first = (row * op.sources(kWidth) + source_of(op, kWidth, width, k)) * op.channels + channel_;
-      const Tag row_tag = Op::join(tag_of(op, kDepth, depth, i), tag_of(op, kHeight, height, j));
-      const auto tag = [&](int64_t n) POOL_LAMBDA { return Op::join(row_tag, tag_of(op, kWidth, width, k + n)); };
+      const Line<Tag> row = line_at(op, plane_, depth, i, height, j);
+      const int64_t first = row.offset + source_of(op, kWidth, width, k) * op.channels + channel_;
+      const auto tag = [&](int64_t n) POOL_LAMBDA { return Op::join(row.tag, tag_of(op, kWidth, width, k + n)); };
       if (!along_) {
         const int64_t step = smaller(op.axes[kWidth].dilation, op.sources(kWidth)) * op.channels;
         const auto line = [&](int64_t n) POOL_LAMBDA { return Line<Tag>{first + n * step, tag(n)}; };

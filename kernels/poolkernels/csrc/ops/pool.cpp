@@ -1,4 +1,6 @@
 // The pooling ops: check, allocate, and run the backend unless the tensors are meta or empty.
+#include <ATen/ops/mean.h>
+
 #include "ops/backend.h"
 #include "ops/pool_shape.h"
 
@@ -46,6 +48,28 @@ Divisor checked_divisor(const PoolShape& shape, bool include_padding, std::optio
   return {divisor.value_or(0), include_padding};
 }
 
+void run_from(const Tensor& dense_source, PoolCall& call) {
+  call.source = dense_source.const_data_ptr();
+  run_on(dense_source.device(), call);
+}
+
+// Takes a strided batch a part at a time, so that the copies stay small and in the cache. Large items that are dense
+// by themselves, as those of x[:, :8] are, need none.
+void run_in_parts(const PoolShape& shape, const Tensor& source, PoolCall call, int64_t results, int64_t positions) {
+  constexpr int64_t kPartElements = 1 << 20;
+  const int64_t batch = source.size(0), item = source.numel() / batch, planes = call.geometry.planes / batch;
+  const bool in_place = item >= kPartElements / 16 && shape.is_dense(source.narrow(0, 0, 1));
+  const int64_t step = in_place ? 1 : std::max<int64_t>(kPartElements / item, 1);
+  const int64_t position_bytes = call.kind == Positions::Indices ? 8 : call.kind == Positions::Taps;
+  for (int64_t first = 0; first < batch; first += step) {
+    const int64_t count = std::min(step, batch - first);
+    call.geometry.planes = count * planes;
+    run_from(shape.dense(source.narrow(0, first, count)), call);
+    call.result = static_cast<char*>(call.result) + results / batch * count * call.type.bytes;
+    call.positions = static_cast<char*>(call.positions) + positions / batch * count * position_bytes;
+  }
+}
+
 // MaxForward fills `positions`, which must come from `shape.allocate`; the other passes read them.
 Tensor run(Pass pass, const PoolShape& shape, const Tensor& source, const Tensor& positions, Divisor divisor = {}) {
   const ElementType type = checked_type(pass, shape, source.scalar_type());
@@ -53,17 +77,26 @@ Tensor run(Pass pass, const PoolShape& shape, const Tensor& source, const Tensor
   Tensor result = shape.allocate(is_backward ? shape.input() : shape.output(), source.device(), source.scalar_type());
   if ((source.is_meta() && !is_planning()) || result.numel() == 0) return result;
 
-  const auto in_place =
-      pass == Pass::AvgForward && !source.is_contiguous() ? shape.global_geometry_in_place(source) : std::nullopt;
-  const Tensor dense_source = in_place ? source : shape.dense(source);
-  PoolCall call{pass, type, in_place ? *in_place : shape.geometry(), divisor, Positions::None,
-                dense_source.const_data_ptr(), result.mutable_data_ptr(), nullptr};
+  PoolCall call{pass, type, shape.geometry(), divisor, Positions::None, nullptr, result.mutable_data_ptr(), nullptr};
   const Tensor dense_positions = positions.defined() ? shape.dense(positions) : positions;
   if (positions.defined()) {
     call.kind = positions.scalar_type() == at::kByte ? Positions::Taps : Positions::Indices;
     call.positions = const_cast<void*>(dense_positions.const_data_ptr());
   }
-  run_on(source.device(), call);
+  if (shape.is_dense(source)) {
+    run_from(source, call);
+  } else if (const auto stored = pass == Pass::AvgForward ? shape.global_geometry_in_place(source) : std::nullopt) {
+    call.geometry = *stored;
+    run_from(source, call);
+  } else if (!source.is_cpu() || source.dim() == shape.dims() + 1) {
+    run_from(shape.dense(source), call);
+  } else if (pass == Pass::AvgForward && PoolShape::is_global(call.geometry) && divisor.fixed == 0 && type.floating) {
+    // Any copy would cost more than torch's own sum, which reads all strides in place.
+    const c10::DimVector axes{-1, -2, -3};
+    at::mean_out(result, source, Ints(axes).slice(0, shape.dims()), /*keepdim=*/true);
+  } else {
+    run_in_parts(shape, source, call, result.numel(), positions.defined() ? positions.numel() : 0);
+  }
   return result;
 }
 

@@ -21,6 +21,7 @@ class PoolShape {
   }
 
   bool adaptive() const { return window_.empty(); }
+  int dims() const { return dims_; }
   Sizes input() const { return input_; }
   Sizes output() const { return output_; }
 
@@ -41,16 +42,18 @@ class PoolShape {
     return pool::allocate(sizes, strides(sizes), device, dtype);
   }
 
-  // The tensor itself if it already lies as the kernels read it, or else a copy that does.
-  Tensor dense(const Tensor& tensor) const {
-    if (!channels_last_ && tensor.is_contiguous()) return tensor;
+  // Whether a tensor lies as the kernels read it.
+  bool is_dense(const Tensor& tensor) const {
+    if (!channels_last_) return tensor.is_contiguous();
     const auto wanted = strides(tensor.sym_sizes());
     for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
-      if (tensor.size(dim) > 1 && tensor.stride(dim) != wanted[dim]) {
-        return allocate(tensor.sym_sizes(), tensor.device(), tensor.scalar_type()).copy_(tensor);
-      }
+      if (tensor.size(dim) > 1 && tensor.stride(dim) != wanted[dim]) return false;
     }
-    return tensor;
+    return true;
+  }
+
+  Tensor dense(const Tensor& tensor) const {
+    return is_dense(tensor) ? tensor : allocate(tensor.sym_sizes(), tensor.device(), tensor.scalar_type()).copy_(tensor);
   }
 
   // For tensors with data. Equal poolings get equal geometries, however they were spelled.
@@ -83,11 +86,11 @@ class PoolShape {
     return stored;
   }
 
- private:
   static bool is_global(const Geometry& geometry) {
     return geometry.depth.is_global() && geometry.height.is_global() && geometry.width.is_global();
   }
 
+ private:
   int64_t kernel(int axis) const { return window_[axis]; }
   int64_t stride(int axis) const { return window_[dims_ + axis]; }
   int64_t padding(int axis) const { return window_[2 * dims_ + axis]; }
