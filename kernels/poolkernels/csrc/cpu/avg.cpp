@@ -26,7 +26,8 @@ void average_plainly(const PoolCall& call) {
             for (int64_t i = zs.first; i < zs.first + zs.count; ++i) {
               for (int64_t j = ys.first; j < ys.first + ys.count; ++j) {
                 POOL_SHORT_LOOP
-                for (int64_t k = 0; k < xs.count; ++k) sum += widen_one(source[g.index(i, j, xs.first + k) * g.channels]);
+                for (int64_t k = 0; k < xs.count; ++k)
+                  sum += widen_one(source[g.index(i, j, xs.first + k) * g.channels]);
               }
             }
             result[plane * outputs + channel] = average<Element>(sum, divisor);

@@ -61,8 +61,8 @@ bool suits_small_planes(const Op& op) {
   if (op.channels >= 8 * kLanes && lines * taps > 9) return false;
   // Roughly the loads for one row of results, or their worth in cycles.
   const double columns = op.results(kWidth), vectors = ceil_div(op.channels, kLanes);
-  const double window = Op::kBackward ? double(op.call.geometry.window_taps()) * op.source_size / op.result_size()
-                                      : double(lines * taps);
+  const double window =
+      Op::kBackward ? double(op.call.geometry.window_taps()) * op.source_size / op.result_size() : double(lines * taps);
   const double tabled = columns * (vectors * (window + 3) + 2 + (10 * window + 60) / op.planes);
   const double direct = columns * (vectors * (window + 1) + (op.channels < kAbreast * kLanes ? window + 8 : 8));
   const double separable =

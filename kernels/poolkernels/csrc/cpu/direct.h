@@ -11,9 +11,9 @@ template <class Op>
 inline constexpr int64_t kMostDirectTaps = Op::kRounds ? kTermsPerBlock : 256;
 
 // Calls reduce(states, first, apart) for the vectors of a run's pixels, and writes them. Vector i's first tap lies at
-// first + apart(i) along the row. Channels go in groups of vectors; the vectors left over, in groups of pixels. A pixel's
-// last vector overlaps the one before it; that of a pixel smaller than a vector spills over those after it, up to
-// `owned_end`. Only a lone vector may be near the end of the source, and `near_end` asks for those.
+// first + apart(i) along the row. Channels go in groups of vectors; the vectors left over, in groups of pixels. A
+// pixel's last vector overlaps the one before it; that of a pixel smaller than a vector spills over those after it, up
+// to `owned_end`. Only a lone vector may be near the end of the source, and `near_end` asks for those.
 template <int Abreast, class Op, class Reduce>
 POOL_INLINE void write_pixels(const Op& op, const Strip<Op>& strip, Run run, int64_t row_result,
                               typename Op::Tag row_tag, int64_t owned_end, bool near_end, const Reduce& reduce) {
@@ -44,7 +44,8 @@ POOL_INLINE void write_pixels(const Op& op, const Strip<Op>& strip, Run run, int
   const auto write_groups = [&](int64_t x) POOL_LAMBDA {
     int64_t channel = 0;
     POOL_SHORT_LOOP
-    for (; channel + Abreast * kLanes <= grouped; channel += Abreast * kLanes) write_group(Fixed<Abreast>{}, x, channel);
+    for (; channel + Abreast * kLanes <= grouped; channel += Abreast * kLanes)
+      write_group(Fixed<Abreast>{}, x, channel);
     if (Abreast > kAbreast && channel < grouped) write_group(Fixed<kAbreast>{}, x, channel);
   };
   // Copies of a pixel that spills must be written before the next pixel.
@@ -67,9 +68,8 @@ POOL_INLINE void write_pixels(const Op& op, const Strip<Op>& strip, Run run, int
       }
       State states[kAbreast];
       reduce(states, channel, [&](int i) POOL_LAMBDA { return firsts[x + i * step] * channels; });
-      unrolled<kAbreast>([&](auto i) POOL_LAMBDA {
-        states[i] = Op::finish(states[i], Op::join(result_tags[x + i * step], row_tag));
-      });
+      unrolled<kAbreast>(
+          [&](auto i) POOL_LAMBDA { states[i] = Op::finish(states[i], Op::join(result_tags[x + i * step], row_tag)); });
       POOL_SHORT_LOOP
       for (int64_t copy = 0; copy < copies; ++copy)
         results.put_apart(row_result + (x + copy) * channels + channel, step * channels, states);

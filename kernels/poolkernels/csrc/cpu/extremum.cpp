@@ -56,12 +56,15 @@ void forward_rows(View a, View b, Element* result, int64_t rows, int64_t length,
     for (; at + group <= length; at += group) {
       Register chosen[group / kRegisterElements];
       constexpr int registers = sizeof chosen / sizeof *chosen;
-      unrolled<registers>(
-          [&](auto i) POOL_LAMBDA { chosen[i] = extrema(at + i * kRegisterElements, kRegisterElements); });
+      unrolled<registers>([&](auto i)
+                              POOL_LAMBDA { chosen[i] = extrema(at + i * kRegisterElements, kRegisterElements); });
       if (streams_row) {
-        unrolled<lines>([&](auto i) POOL_LAMBDA { stream_line(result + at + i * kLineElements, chosen + i * registers / lines); });
+        unrolled<lines>(
+            [&](auto i) POOL_LAMBDA { stream_line(result + at + i * kLineElements, chosen + i * registers / lines); });
       } else {
-        unrolled<registers>([&](auto i) POOL_LAMBDA { __builtin_memcpy(result + at + i * kRegisterElements, chosen + i, sizeof *chosen); });
+        unrolled<registers>([&](auto i) POOL_LAMBDA {
+          __builtin_memcpy(result + at + i * kRegisterElements, chosen + i, sizeof *chosen);
+        });
       }
     }
     if (__builtin_expect(length < kRegisterElements, 0)) step(0, length);
@@ -91,7 +94,8 @@ void backward_dense(const T* a, const T* b, const T* gradient, T* for_a, T* for_
   for (; at + kLineElements <= count; at += kLineElements) {
     Vec x[group], y[group], upstream[group];
     unrolled<group>([&](auto i) POOL_LAMBDA {
-      x[i] = load(a + at + i * kLanes), y[i] = load(b + at + i * kLanes), upstream[i] = load(gradient + at + i * kLanes);
+      x[i] = load(a + at + i * kLanes), y[i] = load(b + at + i * kLanes),
+      upstream[i] = load(gradient + at + i * kLanes);
     });
     const auto share_line = [&](T* to, const Vec* own, const Vec* other) POOL_LAMBDA {
       const auto part = [&](int i) POOL_LAMBDA { return gradient_share(upstream[i], own[i], other[i]); };

@@ -140,7 +140,7 @@ POOL_INLINE Vector<T> read_strided(const T* from) {
 template <class T>
 POOL_INLINE Vector<T> read_every(const T* from, int64_t stride) {
   return [&]<int... I>(std::integer_sequence<int, I...>)
-      POOL_LAMBDA { return Vector<T>{from[I * stride]...}; }(std::make_integer_sequence<int, kLanes>{});
+             POOL_LAMBDA { return Vector<T>{from[I * stride]...}; }(std::make_integer_sequence<int, kLanes>{});
 }
 
 template <int Stride, class V>

@@ -53,7 +53,8 @@ class PoolShape {
   }
 
   Tensor dense(const Tensor& tensor) const {
-    return is_dense(tensor) ? tensor : allocate(tensor.sym_sizes(), tensor.device(), tensor.scalar_type()).copy_(tensor);
+    if (is_dense(tensor)) return tensor;
+    return allocate(tensor.sym_sizes(), tensor.device(), tensor.scalar_type()).copy_(tensor);
   }
 
   // For tensors with data. Equal poolings get equal geometries, however they were spelled.
