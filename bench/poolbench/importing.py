@@ -102,4 +102,7 @@ def show_report(report: ImportReport, *, is_stored: bool, to_stderr: bool) -> No
     if to_stderr:
         say("\n".join(lines))
     else:
-        print(printable("\n".join(lines)))
+        # The runs are stored by now, so a name that the terminal cannot show must not fail the command.
+        sys.stdout.buffer.write(
+            printable("\n".join([*lines, ""])).encode(sys.stdout.encoding, "backslashreplace")
+        )

@@ -62,7 +62,10 @@ def test_inside_the_repository_a_history_gets_real_ancestry(tmp_path):
     topic = project.commit(subject="Topic")
     project.git("checkout", "main")
     # The file's dates are in the wrong order, and it has short SHAs and a commit of another branch.
-    project.write({"history.csv": history_table([second[:8], topic, first])})
+    project.write(
+        {"history.csv": history_table([second[:8], topic, first]).replace("time_s", "time_s,gr\u00f6\u00dfe")}
+    )
+    project.environment["PYTHONIOENCODING"] = "ascii"
     assert "Stored 3 new runs" in project.poolbench("import", "history.csv").stdout
     third = project.commit(subject="Third")
     project.write({"now.csv": "name,time_s\npool,9\n"})

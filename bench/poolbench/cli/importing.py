@@ -1,5 +1,6 @@
 """`poolbench import`."""
 
+import json
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -88,5 +89,5 @@ def import_results(
         if not dry_run:
             batch.report.created = store_runs(importer.workspace, db, server, batch, runs)
             if as_json:
-                print(batch.report.model_dump_json())
+                print(json.dumps(batch.report.model_dump()))
     show_report(batch.report, is_stored=not dry_run, to_stderr=as_json)
