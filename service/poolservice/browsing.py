@@ -46,6 +46,14 @@ class Selection:
         return {found.id for found in catalog.machines_named(self.machine, self.device)}
 
     def series(self, reader: Reader, catalog: Catalog, archived: bool | None = None) -> list[Series]:
+        """The list is shared: never change it. The last one is kept, so that paging finds it only once."""
+        key, asked = ("selected", catalog.project.id), (catalog.project.stamp, self, archived)
+        last: tuple[object, list[Series]] | None = reader.memory.get(key)
+        if last is None or last[0] != asked:
+            reader.memory.put(key, last := (asked, self._find_series(reader, catalog, archived)))
+        return last[1]
+
+    def _find_series(self, reader: Reader, catalog: Catalog, archived: bool | None) -> list[Series]:
         found = reader.series(catalog.project).find(
             machine_ids=self.machine_ids(catalog), name=self.name, impl=self.impl, params=self.param
         )

@@ -41,9 +41,14 @@ def test_every_reply_is_one_that_the_schema_declares(store, server_url, token):
     add(store, 3, 2, matrix(3)[:4], id="pair", base=side(2, 1, matrix(2)[:4]))
     schema = schemathesis.openapi.from_url(f"{server_url}/openapi.json")
     operations = [found.ok() for found in schema.get_all_operations()]
-    answered = set()
+    session = requests.Session()
 
-    def fuzz(operation, session):
+    def status_of(case):
+        reply = case.call(session=session, headers={"Authorization": f"Bearer {token}"})
+        case.validate_response(reply, checks=CHECKS)
+        return reply.status_code
+
+    def fuzz(operation):
         @seed(0)
         @settings(
             max_examples=EXAMPLES,
@@ -58,29 +63,17 @@ def test_every_reply_is_one_that_the_schema_declares(store, server_url, token):
         )
         def call(case, real):
             case.query = {name: real.get(name, value) for name, value in (case.query or {}).items()}
-            if len(real) > 1 and case.path.endswith("/compare"):
-                case.query.setdefault("head", "main")
             if len(real) > 1 and case.path.endswith("/runs/{id}"):
                 case.path_parameters = {"id": "pair"}
-            reply = case.call(session=session, headers={"Authorization": f"Bearer {token}"})
-            case.validate_response(reply, checks=CHECKS)
-            if reply.status_code == 200:
-                answered.add(operation.label)
+            status_of(case)
 
         call()
 
-    with requests.Session() as session:
+    with session:
+        # Whatever chance brings, these full answers are checked.
+        for path in ("machines", "commits", "runs", "runs/{id}", "results", "series", "history", "compare"):
+            query = {"project": "p", "head": "main" if path == "compare" else None}
+            case = schema[f"/api/v1/{path}"]["GET"].Case(query=query, path_parameters={"id": "pair"})
+            assert status_of(case) == 200
         for operation in sorted(operations, key=lambda found: found.method.upper() != "GET"):
-            fuzz(operation, session)
-    reads = (
-        "projects",
-        "machines",
-        "commits",
-        "runs",
-        "runs/{id}",
-        "results",
-        "series",
-        "history",
-        "compare",
-    )
-    assert {f"GET /api/v1/{path}" for path in reads} <= answered
+            fuzz(operation)

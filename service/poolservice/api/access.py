@@ -10,7 +10,7 @@ from fastapi import Request, Response
 from poolservice.errors import Forbidden, NotFound, ServiceError, Unauthorized
 from poolservice.store import Store
 from poolservice.store.records import Project
-from poolservice.store.tokens import Grant, Token, find_token
+from poolservice.store.tokens import Token, find_token
 
 _COOKIE = "poolbench_token"
 _COOKIE_SECONDS = 30 * 24 * 3600
@@ -23,11 +23,6 @@ def is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
-
-
-def require_project(grant: Grant, project: str) -> None:
-    if not grant.covers(project):
-        raise Forbidden("Authorization", f"this token is for project {grant.project!r} only")
 
 
 @dataclass(frozen=True)
@@ -75,12 +70,6 @@ class Access:
         # A password that is no token may be meant for a proxy in front.
         token = self._find(_basic_password(request))
         return self._caller(token) if token else self._signed_in(request)
-
-    def to_read(self, request: Request) -> Grant:
-        caller = self.caller(request)
-        if not (caller.reads_all or caller.token):
-            raise caller.refusal()
-        return Grant(caller.token.project if caller.token and not caller.reads_all else None, True)
 
     def require_read(self, request: Request, project: str) -> Caller:
         """A private project and one that does not exist get the same refusal."""

@@ -20,9 +20,6 @@ class Grant(NamedTuple):
     project: str | None  # None is every project.
     read_only: bool
 
-    def covers(self, project: str) -> bool:
-        return self.project in (None, project)
-
 
 class Token(NamedTuple):
     """All that is known of a token, which is not its secret."""
