@@ -80,6 +80,7 @@ def test_a_server_gets_batches_and_alerts_and_a_wrong_case_outranks_a_regression
         night = project.json("nightly", "--server", url, status=3)
         assert blamed(night) == [([slower], [2]), ([wrong], [3])]
         assert list(map(channels_of, night["faults"])) == [3]
+        assert night["notes"] == ["No earlier time to compare with: 2 cases."]
 
         again = project.json("nightly", "--server", url, status=3)
         assert (again["measured"], again["culprits"], list(map(channels_of, again["known"]))) == (0, [], [2])

@@ -23,7 +23,7 @@ from poolservice import limits
 from poolservice.alert_format import Confirmation, ConfirmedCase
 from poolservice.analysis.judgement import HISTORY_COMMITS
 from poolservice.compare.report import counted
-from poolservice.comparison import Case
+from poolservice.comparison import Case, Comparison
 from poolservice.run_format import Run, case_key
 
 # A batch is what an interruption can cost. Each also starts its own workers and is a run of its own.
@@ -79,13 +79,6 @@ class Night:
         summary.cases += len(self._inventory.labels)
         summary.unmeasured += len(self._inventory.labels.keys() - {key for _, key in tonight})
         summary.faults += _faults(tonight).values()
-        if tonight and (bases := self._bases(self._head)):
-            comparison = self._stored.compare(bases[0], self._head)
-            summary.base = summary.base or comparison.base
-            summary.notes += [
-                f"{name} changed from {before or 'none'} to {after or 'none'}."
-                for name, (before, after) in comparison.machines[0].changed_versions.items()
-            ]
 
     def _group(self, sha: str) -> str:
         return f"nightly-{sha[:12]}-{self._settings.selection}"[: limits.NAME_CHARS]
@@ -139,6 +132,15 @@ class Night:
             cases = self._confirm(base, head, remaining)
             self._alert(base, head, cases)
             remaining = {series for series, case in cases.items() if case.base_value is None}
+        if remaining and head == self._head and self._summary.base:
+            self._summary.notes.append(f"No earlier time to compare with: {counted(len(remaining), 'case')}.")
+
+    def _name_base(self, comparison: Comparison) -> None:
+        self._summary.base = comparison.base
+        self._summary.notes += [
+            f"{name} changed from {before or 'none'} to {after or 'none'}."
+            for name, (before, after) in comparison.machines[0].changed_versions.items()
+        ]
 
     def _confirm(self, base: str, head: str, wanted: set[Series]) -> Suspects:
         """Measure suspects in pairs, and return the wanted cases as they then stand."""
@@ -147,6 +149,8 @@ class Night:
             # The store judges all batches together, which may leave open what one batch took for decided.
             comparison = self._stored.compare(base, head)
             cases = {s: case for s, case in self._stored.measured(comparison.cases).items() if s in wanted}
+            if head == self._head and not self._summary.base and any(c.base_value for c in cases.values()):
+                self._name_base(comparison)
             waiting = dict(pick_suspects(cases, comparison.peers))
             if not (waiting and rounds_left):
                 break
@@ -201,7 +205,7 @@ class Night:
                 cases=[ConfirmedCase.model_validate(case, from_attributes=True) for case in culprit.cases],
             )
             alert = self._alerts.record(self._summary.project, confirmation).alert
-            self._summary.culprits.append(Finding(**dict(culprit), alert=alert.id))
+            self._summary.add_finding(Finding(**dict(culprit), alert=alert.id))
 
     def _still_broken(self, base: str, head: str, faults: Suspects) -> list[Case]:
         """A fault may be the machine's. It is a commit's only if a pair shows it in the head alone."""

@@ -38,6 +38,13 @@ class Summary(BaseModel):
     out_of_time: bool = False
     seconds: float = 0.0
 
+    def add_finding(self, finding: Finding) -> None:
+        """Several machines may find the same commit."""
+        if same := next((found for found in self.culprits if found.candidates == finding.candidates), None):
+            same.cases += finding.cases
+        else:
+            self.culprits.append(finding)
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def outcome(self) -> Outcome:
