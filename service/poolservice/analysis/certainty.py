@@ -17,6 +17,7 @@ _BORROWED_FREEDOM = 2
 _SHORT = 12  # A shorter stretch could be a row of spikes.
 _BORROWED_VALUES = 30
 _ONE_SPIKE_AFTER_ANOTHER = 0.05  # At least so likely: a busy neighbour stays for a while.
+_ANY_SPIKE = 10  # Deviations. Where values stray so far, one may stray any distance.
 _ASSUMED_VALUES = 200
 _SIZES = np.geomspace(0.25, 4096, 57)  # In standard deviations.
 _EDGES = np.concatenate([[-np.inf], -_SIZES[::-1], _SIZES, [np.inf]])
@@ -30,6 +31,8 @@ class Candidate(NamedTuple):
     window: tuple[int, int]  # The columns that were compared, the last one excluded.
     before: float
     after: float
+    height: float  # In standard deviations.
+    length: int  # Of the shorter side.
     surprise: float
     fit: Floats  # The log likelihood of a step at each column within `REACH`; 0 at the best.
 
@@ -46,7 +49,7 @@ class Spikes:
     def rate(self, sizes: Floats, sign: float) -> Floats:
         """Return the share of values that lie so many deviations out. Few values stand on Student's t."""
         outwards = (self._counts if sign > 0 else self._counts[::-1])[len(_SIZES) + 1 :]
-        beyond = np.interp(sizes, _SIZES, np.cumsum(outwards[::-1])[::-1])
+        beyond = np.interp(np.minimum(sizes, _ANY_SPIKE), _SIZES, np.cumsum(outwards[::-1])[::-1])
         assumed = _ASSUMED_VALUES * stdtr(3, -sizes)
         return np.asarray((beyond + assumed) / (self._counts.sum() + _ASSUMED_VALUES))
 
@@ -82,9 +85,14 @@ def weigh_moves(row: int, costs: Floats, moves: list[Move], usual: float, spikes
             )
             others = np.delete(residuals, short) / spread
             surprise = min(surprise, _run_surprise((values[short] - level) / spread, others, spikes))
+        if after > before and len(old) < _SHORT and np.mean(values[:start] > (before + after) / 2) > 0.5:
+            surprise = 0  # A brief dip ended, and the series is back where it has mostly been.
         window = int(columns[first]), int(columns[last - 1]) + 1
         fit = fit_of_places(costs, move.start, window, (before, after), spread) / inflation
-        candidates.append(Candidate(row, move, window, float(before), float(after), surprise, fit))
+        height, length = float(abs(after - before)) / spread, min(len(old), len(new))
+        candidates.append(
+            Candidate(row, move, window, float(before), float(after), height, length, surprise, fit)
+        )
     return candidates
 
 

@@ -28,6 +28,7 @@ from poolservice.analysis.changes import (
 )
 from poolservice.analysis.judgement import MAD_TO_SD, MIN_CHANGE, Floats
 from poolservice.analysis.levels import contrast
+from poolservice.analysis.restlessness import Falls
 from poolservice.analysis.steps import Tuning
 
 Rows = NDArray[np.intp]
@@ -118,10 +119,17 @@ class _Table:
         for row, found in moves.items():
             pause()
             values = costs[row].astype(np.float64)
-            weighed = weigh_moves(row, values, found, usual, spikes)
-            self.candidates += weighed
-            if sure := [candidate.move for candidate in weighed if self.is_sure(candidate)]:
-                self._levels[row] = levels_of(values, sure).astype(np.float32)
+            weighed = {}
+            while found:  # A move that is not sure is noise to the others.
+                weighed |= {one.move: one for one in weigh_moves(row, values, found, usual, spikes)}
+                sure = [move for move in found if self.is_sure(weighed[move])]
+                if sure == found:
+                    self._levels[row] = levels_of(values, sure).astype(np.float32)
+                    break
+                found = sure
+            self.candidates += weighed.values()
+        steps = [found for found in self.candidates if found.move.start == found.move.end]
+        self.falls = Falls(steps, self._needed * 0.7, costs.shape[1])
 
     def is_sure(self, found: Candidate) -> bool:
         return found.surprise >= self._needed and abs(found.after - found.before) >= 2 * self._tuning.least
@@ -143,7 +151,13 @@ class _Table:
 
     def members(self, steps: list[Candidate], column: int) -> dict[int, Shift]:
         """Of the steps at one commit, return those that are sure alone or with the others."""
-        steps = sorted(steps, key=lambda found: -found.surprise)
+        rises = self.falls.outdone_by([found for found in steps if found.after > found.before], column)
+        steps = [*rises, *(found for found in steps if found.after < found.before)]
+        steps.sort(key=lambda found: -found.surprise)
+        if not any(map(self.is_sure, rises)) and not self._are_sure_together(
+            [s for s in steps if s.after > s.before]
+        ):
+            steps = [found for found in steps if found.after < found.before]
         if not any(map(self.is_sure, steps)) and not self._are_sure_together(steps):
             return {}
         # The commit is no longer in doubt, only who belongs to it (Benjamini-Hochberg).
