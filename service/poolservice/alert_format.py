@@ -1,9 +1,9 @@
 """The alert documents: what the API, the pages, the command line and the webhooks show and accept."""
 
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from poolservice import limits
 from poolservice.comparison import Group, Revision
@@ -102,13 +102,20 @@ class AlertList(BaseModel):
     alerts: list[Alert] = Field(description="The newest commit first.")
 
 
+def _check_length(note: Any) -> Any:
+    # Other texts are shortened, but no part of what a person wrote may get lost.
+    if isinstance(note, str) and len(note) > limits.TEXT_CHARS:
+        raise ValueError(f"a note may hold {limits.TEXT_CHARS:,} characters at most")
+    return note
+
+
 class StateChange(BaseModel):
     """A new state, a note, or both. `fixed` sets itself."""
 
     model_config = ConfigDict(extra="forbid")
 
     state: ChosenState | None = None
-    note: Text | None = Field(default=None, max_length=limits.TEXT_CHARS)
+    note: Annotated[Text, BeforeValidator(_check_length)] | None = None
 
     @model_validator(mode="after")
     def _check_not_empty(self) -> Self:
