@@ -93,9 +93,8 @@ def time_batch() -> None:
         stepped = table + 0.1 * np.outer(np.arange(len(table)) % every == 0, np.arange(200) >= 120)
         began = time.process_time()
         found = sum(map(bool, find_moves(stepped)))
-        print(
-            f"16,000 series of 200, 1 in {every} with a step: {time.process_time() - began:.1f} s, {found:,} changed"
-        )
+        seconds = time.process_time() - began
+        print(f"16,000 series of 200, 1 in {every} with a step: {seconds:.1f} s, {found:,} changed")
 
 
 def main() -> None:

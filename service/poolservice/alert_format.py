@@ -115,7 +115,9 @@ class StateChange(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     state: ChosenState | None = None
-    note: Annotated[Text, BeforeValidator(_check_length)] | None = None
+    note: Annotated[Text, BeforeValidator(_check_length)] | None = Field(
+        default=None, json_schema_extra={"maxLength": limits.TEXT_CHARS}
+    )
 
     @model_validator(mode="after")
     def _check_not_empty(self) -> Self:

@@ -51,7 +51,7 @@ def test_scratch_is_small_beside_a_large_batch(reduction):
     output = subprocess.check_output([sys.executable, __file__, reduction], env=os.environ | keeping)
     for call, found in zip(CALLS, json.loads(output), strict=True):
         # The input has 32 MB. A sliced one is copied 4 MB at a time, and the heap may move the copy about.
-        assert -(2**18) < min(found), call
+        assert min(found) > -(2**18), call
         assert max(found) < (2**24 if call[0] == "sliced" else 2**19), call
 
 

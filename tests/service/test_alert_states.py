@@ -110,7 +110,7 @@ def test_only_machines_with_new_runs_are_scanned(store, scanned):
     alerts_of(store)
     measure(store, [100], 5, branch="topic")
     alerts_of(store)
-    measure(store, [100], 6, machine={"name": "other"}, every=2)
+    measure(store, [100], 4, machine={"name": "other"})
     alerts_of(store)
     assert scanned == [1, 2, 2]
 

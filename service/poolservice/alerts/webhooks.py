@@ -1,6 +1,7 @@
 """Send each new alert to the operator's webhooks. An address is a secret: it is never logged or shown."""
 
 import logging
+import re
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -24,6 +25,7 @@ _ATTEMPTS = 30  # They span about a day.
 _LONGEST_REST_S = 3600
 _PACE_S: dict[Form, float] = {"json": 0, "slack": 1}  # Slack takes about one message a second.
 _URL_CHARS = 2000
+_HOST = re.compile(rb"[\w.:-]+")
 
 _log = logging.getLogger(__name__)
 _is_sending = ContextVar("is_sending", default=False)
@@ -118,7 +120,9 @@ def _retry_after_s(response: httpx.Response) -> float:
 def _checked(text: str, place: str) -> httpx.URL:
     try:
         url = httpx.URL(text.strip())
-        is_usable = url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 2**16
+        is_usable = (
+            url.scheme in ("http", "https") and _HOST.fullmatch(url.raw_host) and 0 < (url.port or 80) < 2**16
+        )
     except (httpx.InvalidURL, UnicodeError):
         is_usable = False
     if not is_usable or len(text) > _URL_CHARS:

@@ -7,9 +7,9 @@ from typing import get_args
 
 from poolservice.analysis.grouping import explain
 from poolservice.compare.cases import CaseList
+from poolservice.compare.phrases import axes_of, group_of, version_notes
 from poolservice.comparison import Case, Comparison, Group, MachineBaseline, Outcome, Revision, Verdict
-from poolservice.measurements import format_change, format_param
-from poolservice.run_format import param_text
+from poolservice.measurements import format_change
 
 _RANK: dict[Verdict, int] = {verdict: rank for rank, verdict in enumerate(get_args(Verdict))}
 _FLAGS: tuple[Verdict, ...] = ("wrong", "failed", "regressed", "improved")
@@ -117,27 +117,16 @@ def _groups(cases: Sequence[Case], summary: Mapping[Verdict, int]) -> list[Group
     for verdict in flags:
         flagged = [axes for found, axes in described if found == verdict]
         for axes, count in explain(flagged, [axes for found, axes in described if found != verdict]):
-            values = [text if axis == "name" else format_param(axis, text) for axis, text in axes.items()]
-            share = f"{count:,} of the {len(flagged):,}"
-            if count == len(flagged):
-                share = "both" if count == 2 else f"all {count:,}"
-            groups.append(
-                Group(verdict=verdict, count=count, axes=axes, text=f"{share} are {' and '.join(values)}")
-            )
+            groups.append(group_of(verdict, axes, count, len(flagged)))
     return groups
 
 
 def _axes(case: Case) -> dict[str, str]:
-    params = {axis: param_text(value) for axis, value in case.params.items()}
-    return {"name": case.name, "impl": case.impl, **params, "machine": case.machine, "device": case.device}
+    return axes_of(case.name, case.impl, case.params, case.machine, case.device)
 
 
 def _notes(cases: Sequence[Case], machines: Sequence[MachineBaseline]) -> list[str]:
-    notes = [
-        f"{name} changed from {before or 'none'} to {after or 'none'}."
-        for machine in machines
-        for name, (before, after) in machine.changed_versions.items()
-    ]
+    notes = [note for machine in machines for note in version_notes(machine.changed_versions)]
     if missing := sum(case.verdict == "removed" for case in cases):
         notes.append(f"Missing from the head: {counted(missing, 'case')} that the base has.")
     memory: Counter[str] = Counter(case.memory.verdict for case in cases if case.memory)
