@@ -95,7 +95,7 @@ def list_runs(
 @router.get("/runs/{id:text}", responses={200: _RUN_DOCUMENT})
 async def read_run(request: Request, store: TheStore, project: ReadableProject, id: RunId) -> Response:
     """Return one run with all its samples, in the form in which runs are sent."""
-    document = await alone(request, lambda: browsing.read_run(store, project, id).to_json())
+    document = await alone(request, lambda: browsing.read_run(store, project, id).model_dump_json())
     return Response(document, media_type="application/json")
 
 
