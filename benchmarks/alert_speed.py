@@ -87,6 +87,7 @@ def main() -> None:
                 time.sleep(0.3)
                 return 1000 * timed(client, "POST", "runs", document("other", 0, np.ones(1000)))[0]
 
+            upload()  # The first creates its series.
             with ThreadPoolExecutor(1) as pool:
                 scan, during = pool.submit(timed, client, "GET", "alerts?project=wide"), []
                 while not scan.done():
@@ -96,13 +97,10 @@ def main() -> None:
                 f"first read: {seconds:.1f} s; cases {[len(a['cases']) for a in response.json()['alerts']]}"
             )
             for query in ("", "&cases=10"):
-                print(
-                    f"next read{query}: {1000 * timed(client, 'GET', f'alerts?project=wide{query}')[0]:.0f} ms"
-                )
+                seconds, _ = timed(client, "GET", f"alerts?project=wide{query}")
+                print(f"next read{query}: {1000 * seconds:.0f} ms")
             for title, times in (("during the scan", during), ("after it", [upload() for _ in range(5)])):
-                print(
-                    f"upload of 1,000 results {title}: median {np.median(times):.0f} ms, worst {max(times):.0f} ms"
-                )
+                print(f"1,000 results {title}: median {np.median(times):.0f}, worst {max(times):.0f} ms")
             status = Path(f"/proc/{server.pid}/status").read_text()
             print(f"the server's peak memory: {int(status.split('VmHWM:')[1].split()[0]) / 1024:.0f} MB")
         finally:

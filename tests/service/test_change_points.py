@@ -53,7 +53,7 @@ def test_two_levels_are_noise_and_hide_no_step_beyond_them(other):
         trend = trend_of(values)
         assert (trend.changes, trend.noisy) == ([], True)
         assert change_points([*values[:40], *(values[40:] * (other / 100) ** 4)]) == [40]
-    assert not trend_of(noisy([100] * 60)).noisy
+    assert not trend_of(noisy([100] * 40 + [130] * 19 + [200], 0.006)).noisy
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])

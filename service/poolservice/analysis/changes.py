@@ -128,9 +128,9 @@ def is_noisy(residuals: Floats) -> np.ndarray:
     spread = spread_of(residuals)
     gap = np.maximum(_TWO_LEVELS_GAP * MAD_TO_SD * padded.medians(sizes), DEFAULTS.least)
     often_far = (sizes > gap[:, None]).sum(axis=1) > _TWO_LEVELS_SHARE * padded.counts(sizes) + 1
-    return np.asarray(
-        (spread > RULED_OUT / 2) | often_far | (keeps_flipping(residuals) & (spread > DEFAULTS.least / 2))
-    )
+    # One spike is not a second level.
+    flips = keeps_flipping(residuals.clip(-3 * spread[:, None], 3 * spread[:, None]))
+    return np.asarray((spread > RULED_OUT / 2) | often_far | (flips & (spread > DEFAULTS.least / 2)))
 
 
 class _Scale:

@@ -119,7 +119,7 @@ class _Table:
         for row, found in moves.items():
             pause()
             values = costs[row].astype(np.float64)
-            weighed = {}
+            weighed: dict[Move, Candidate] = {}
             while found:  # A move that is not sure is noise to the others.
                 weighed |= {one.move: one for one in weigh_moves(row, values, found, usual, spikes)}
                 sure = [move for move in found if self.is_sure(weighed[move])]
