@@ -2,7 +2,8 @@
 
 from scratch_project import HEADER, Project, pooling_kernel, pooling_suite
 
-from poolservice.history import read_history
+from poolservice.catalog import catalog_of
+from poolservice.history import histories
 
 
 def kernel(cost):
@@ -31,10 +32,11 @@ def test_a_history_is_filled_in_past_a_broken_build_and_continued_by_a_new_param
     assert (project.git("status", "--porcelain"), project.git("diff")) == before
     assert project.json("run", "--commits", "HEAD~3..") == []
 
-    with project.store() as store:
-        history = read_history(store, "demo", impl="mine")
+    with project.store() as store, store.reader() as reader:
+        catalog = catalog_of(reader, "demo")
+        stored = histories(reader, catalog, reader.series(catalog.project).find(impl="mine"))
     found = {
         series.params.get("padding"): [(round(1000 * p.value), len(p.processes)) for p in series.points]
-        for series in history.series
+        for series in stored
     }
     assert found == {None: [(1, 1), (2, 1), (4, 1)], 1: [(2, 1), (4, 1)]}
