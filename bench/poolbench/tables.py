@@ -159,9 +159,9 @@ class Terminal:
         self._console.print(Text(printable(text), style.strip()), soft_wrap=True)
 
 
-def new_table(*figures: str, subject: str = "case") -> Table:
+def new_table(*figures: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column(subject, overflow="fold")
+    table.add_column("case", overflow="fold")
     for name in figures:
         table.add_column(name, justify="right", no_wrap=True)
     return table

@@ -54,7 +54,10 @@ def project(tmp_path_factory):
 
 
 def test_a_new_name_is_the_same_machine_code(project):
-    assert ": same machine code." in project.poolbench("inspect", "HEAD~2", "HEAD~").stdout
+    text = project.poolbench("inspect", "HEAD~2", "HEAD~", "--all").stdout
+    assert text.startswith("peaks (sm_90)\n  registers ")
+    assert "spills 0, local 0, shared 0, occupancy 100%, loads 2x128, stores 1x32" in text
+    assert text.endswith(": same machine code.\n")
 
 
 def test_a_new_spill_fails_and_shows_beside_the_regression(project):

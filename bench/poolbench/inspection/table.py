@@ -3,12 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from rich.text import Text
-
 from poolbench.inspection.occupancy import ASSUMED_THREADS
 from poolbench.inspection.sides import Inspection
-from poolbench.progress import printable
-from poolbench.tables import Terminal, new_table
+from poolbench.tables import Terminal
 from poolservice.compare.kernel_pairs import without_parameters
 from poolservice.compare.kernels import format_widths
 from poolservice.comparison import KernelChange
@@ -28,20 +25,12 @@ class InspectionTerminal(Terminal):
     def _show_kernels(self, kernels: Sequence[KernelFacts]) -> None:
         several = len({kernel.impl for kernel in kernels}) > 1
         overloads = Counter(map(without_parameters, {kernel.name for kernel in kernels}))
-        columns = ("arch", "registers", "spills", "local", "shared", "occupancy", "loads", "stores")
-        table = new_table(*columns, subject="kernel")
+        # A table would leave the names of templates no room.
         for kernel in kernels:
             short = without_parameters(kernel.name)
             name = f"{kernel.impl}: " * several + (short if overloads[short] == 1 else kernel.name)
-            figures = [kernel.registers, kernel.spill_bytes, kernel.stack_bytes, kernel.shared_bytes]
-            cells = [printable(name), kernel.architecture, *map(str, figures), _occupancy_text(kernel)]
-            cells += map(format_widths, (kernel.loads, kernel.stores))
-            table.add_row(*map(Text, cells), style="red" if kernel.spill_bytes else "")
-        # The figures leave a name no room on a narrow screen.
-        table.columns[0].min_width = 24
-        for column in table.columns[-3:]:
-            column.no_wrap = False
-        self._console.print(table)
+            self._line(f"{name} ({kernel.architecture})", "bold")
+            self._show_facts(kernel)
         self._line("Memory is in bytes. Loads and stores are instructions x bits.", "dim")
         if any(kernel.threads is None for kernel in kernels):
             self._line(f"* No launch bounds: blocks of {ASSUMED_THREADS} threads are assumed.", "dim")
@@ -55,14 +44,19 @@ class InspectionTerminal(Terminal):
                 self._line(f"  was {change.base.name}")
             self._line(f"  {change.text}")
         elif change.head:
-            spills = f", spills {change.head.spill_bytes} bytes" * bool(change.head.spill_bytes)
-            self._line(
-                f"  registers {change.head.registers}{spills}, loads {format_widths(change.head.loads)} bits"
-            )
+            self._show_facts(change.head)
+
+    def _show_facts(self, kernel: KernelFacts) -> None:
+        memory = f"spills {kernel.spill_bytes}, local {kernel.stack_bytes}, shared {kernel.shared_bytes}"
+        widths = f"loads {format_widths(kernel.loads)}, stores {format_widths(kernel.stores)}"
+        self._line(
+            f"  registers {kernel.registers}, {memory}, occupancy {_occupancy_text(kernel)}, {widths}",
+            "red" if kernel.spill_bytes else "",
+        )
 
 
 def _occupancy_text(kernel: KernelFacts) -> str:
     if kernel.occupancy is None:
         return "unknown"
-    limit = f" by {kernel.occupancy_limit}" if kernel.occupancy_limit else ""
+    limit = f" (limited by {kernel.occupancy_limit})" if kernel.occupancy_limit else ""
     return f"{kernel.occupancy:.0%}{'*' * (kernel.threads is None)}{limit}"
