@@ -1,6 +1,7 @@
 """`poolbench run`, `serve` and `token`, as a user runs them."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -167,10 +168,14 @@ def test_triton_kernels_are_checked_and_timed_on_a_gpu(tmp_path):
     assert "output[1048576]" in ragged["error"]
 
 
-def test_every_command_and_option_is_documented():
-    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
-    commands = [typer.main.get_command(app)]
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+def test_every_command_and_option_is_documented(name):
+    docs = Path(__file__).parents[2] / "docs"
+    manual = (docs / "cli.md").read_text()
+    page = re.search(rf"^\| \[[^]]*`{name}`[^]]*]\(([^#)]*)", manual, re.MULTILINE)[1]
+    manual += (docs / page).read_text() if page else ""
+    commands = [typer.main.get_command(app).commands[name]]
     for command in commands:
         commands += getattr(command, "commands", {}).values()
-        options = [name for parameter in command.params for name in parameter.opts if name.startswith("-")]
+        options = [word for parameter in command.params for word in parameter.opts if word.startswith("-")]
         assert [word for word in (command.name, *options) if word not in manual] == []
