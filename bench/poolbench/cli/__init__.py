@@ -65,7 +65,7 @@ def main() -> None:
         app(prog_name="poolbench")
     except KeyboardInterrupt:
         sys.exit(ExitStatus.INTERRUPTED)
-    except (ToolError, ServiceError, OSError) as error:
+    except (ToolError, ServiceError, OSError, UnicodeError) as error:
         from poolbench.progress import say
 
         say(f"error: {error}")
