@@ -1,8 +1,9 @@
 """Keep a project's stored alerts up to date. The work is done outside any write transaction."""
 
+import sys
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from threading import Lock
 from weakref import WeakKeyDictionary
 
@@ -16,17 +17,11 @@ from poolservice.store import alerts as stored
 # When more commits than this arrive at once, it is an import. Then only the latest changes are news.
 _BULK_COMMITS = 10
 _LATEST_COMMITS, _LATEST_ALERTS = 30, 3
+_SWITCH_S = 0.0001
 
-
-@dataclass
-class _Turns:
-    """One scan at a time bounds the memory, and lets one scan serve all who waited for it."""
-
-    lock: Lock = field(default_factory=Lock)
-    last_began: dict[str, float] = field(default_factory=dict)
-
-
-_TURNS: WeakKeyDictionary[Store, _Turns] = WeakKeyDictionary()
+# One scan at a time bounds the memory, and lets one scan serve all who waited for it.
+_scanning = Lock()
+_last_began: WeakKeyDictionary[Store, dict[str, float]] = WeakKeyDictionary()
 
 
 def refresh(store: Store, project: str, pause: Callable[[], None] = lambda: None) -> None:
@@ -36,13 +31,25 @@ def refresh(store: Store, project: str, pause: Callable[[], None] = lambda: None
         record = reader.project(project)
         if stored.progress(reader.connection, record).stamp == record.stamp:
             return
-    turns = _TURNS.setdefault(store, _Turns())
-    with turns.lock:
-        while turns.last_began.get(project, asked) <= asked:
+    with _turn():
+        last_began = _last_began.setdefault(store, {})
+        while last_began.get(project, asked) <= asked:
             began = time.monotonic()
             if _scan(store, project, pause):
-                turns.last_began[project] = began
+                last_began[project] = began
                 return
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    """Give way to uploads: SQLite must win back the interpreter after each row, by default in 5 ms."""
+    with _scanning:
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(_SWITCH_S)
+        try:
+            yield
+        finally:
+            sys.setswitchinterval(usual)
 
 
 def _scan(store: Store, project: str, pause: Callable[[], None]) -> bool:
