@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("--noise", choices=KINDS, action="append")
     parser.add_argument("--series", type=int, default=16_000)
     parser.add_argument("--months", type=int, default=2, help="from the project's first night")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     for kind in options.noise or KINDS:
         rng = np.random.default_rng(options.seed)

@@ -86,7 +86,7 @@ class Scanner:
                 continue
             before = self._value(rise.row, rise.before) if rise and member.before is None else member.before
             holds = member.confirmed or (rise is not None and self._holds(kind, rise, columns[0], back))
-            updated.append(member._replace(is_shown=holds, fixed_by=fixed_by, before=before))
+            updated.append(member._replace(is_shown=bool(holds), fixed_by=fixed_by, before=before))
         return updated
 
     def _members(self, event: Event) -> list[Member]:
@@ -179,7 +179,7 @@ class Scanner:
         )
         if row is None or columns is None or member.ratio is None:
             return None
-        sign = self.timeline.signs[row]
+        sign = int(self.timeline.signs[row])
         if member.before is not None:
             before = sign * math.log(member.before)
         elif len(earlier := self._known(row, 0, columns[0] + 1)):

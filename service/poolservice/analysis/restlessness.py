@@ -17,6 +17,7 @@ _LASTING = 20  # Values. A clear change that lasts so long was somebody's work, 
 _CLEAR = 4.0  # Standard deviations.
 _RESTLESS = 0.25  # People do not fix things at a larger share of their commits.
 _COMMITS_PER_MATCH = 50
+_YOUNG = 8  # Commits. Before that there are hardly any others, so the falls at the same commit count too.
 _STRENGTH = np.dtype([("column", np.intp), ("height", float), ("length", int), ("surprise", float)])
 
 
@@ -27,13 +28,14 @@ class Falls:
         falls = falls[(falls["length"] < _LASTING) | (falls["height"] < _CLEAR)]
         self._falls = falls[falls["surprise"] >= least_surprise]
         self._is_restless = len(np.unique(self._falls["column"])) >= _RESTLESS * (commits - 1)
+        self._is_young = commits < _YOUNG
         self._allowed = commits // _COMMITS_PER_MATCH
 
     def outdone_by(self, rises: Sequence[Candidate], column: int) -> list[Candidate]:
         """Of the rises at one commit, return those that few other commits can match with falls."""
         if not self._is_restless:
             return list(rises)
-        falls = self._falls[self._falls["column"] != column]
+        falls = self._falls[(self._falls["column"] != column) | self._is_young]
         own = _strengths([one for one in rises if one.move.start == column])
 
         @cache

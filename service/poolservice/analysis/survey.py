@@ -132,7 +132,8 @@ class _Table:
         self.falls = Falls(steps, self._needed * 0.7, costs.shape[1])
 
     def is_sure(self, found: Candidate) -> bool:
-        return found.surprise >= self._needed and abs(found.after - found.before) >= 2 * self._tuning.least
+        least = self._tuning.least * (2 if found.move.start == found.move.end else 4)  # Machines wander.
+        return found.surprise >= self._needed and abs(found.after - found.before) >= least
 
     def means(self, families: Sequence[Rows]) -> Floats:
         """Return each family's weighted mean, without its members' spikes and their sure changes."""
