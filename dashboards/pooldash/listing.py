@@ -20,6 +20,7 @@ Mask = NDArray[np.bool_]
 SortKeys = Mapping[str, Callable[[Row], Any]]
 
 ROWS_PER_PAGE = 50
+_OWN_AXES = frozenset(("verdict", "status", "op", "impl", "machine", "device"))
 _MENUS = 24
 _CHOICES_PER_MENU = 30
 
@@ -28,7 +29,21 @@ class Named(Protocol):
     @property
     def name(self) -> str: ...
     @property
+    def impl(self) -> str: ...
+    @property
     def params(self) -> Mapping[str, Any]: ...
+
+
+def param_axis(name: str) -> str:
+    """A parameter may be called `op` or `device` too, and stays an axis of its own."""
+    return f"param.{name}" if name in _OWN_AXES else name
+
+
+def axes_of(case: Named, machine: str, device: str) -> dict[str, Any]:
+    params = case.params
+    if not _OWN_AXES.isdisjoint(params):
+        params = {param_axis(name): value for name, value in params.items()}
+    return {"op": case.name, **params, "impl": case.impl, "machine": machine, "device": device}
 
 
 @lru_cache(maxsize=50_000)
@@ -92,8 +107,8 @@ class Listing(Generic[Row]):
         for code, (axis, _) in enumerate(self._pairs):
             self._by_axis[axis].append(code)
         tally = np.bincount(self._codes, minlength=len(codes))
-        # The axes on which all of several rows agree. Saying them once keeps each row short.
-        self.shared = [axis for (axis, _), code in codes.items() if tally[code] == len(rows) > 1]
+        # The parameters on which all of several rows agree. Saying them once keeps each row short.
+        self.shared = {axis for (axis, _), code in codes.items() if tally[code] == len(rows) > 1} - _OWN_AXES
 
     def _having(self, codes: Sequence[int]) -> Mask:
         wanted, found = np.zeros(len(self._pairs), bool), np.zeros(len(self.rows), bool)

@@ -1,13 +1,14 @@
 """What every page starts from: who asks, which projects they may read, and one project's snapshot."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial, wraps
 from threading import Lock
 from typing import Annotated, Any, TypeVar
 
-from fastapi import Depends, Request
+from anyio import to_thread
+from fastapi import Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ValidationError
@@ -15,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 from pooldash.rendering import templates
 from poolservice.api.access import Access, Caller
 from poolservice.api.guard import CHART_POLICY
+from poolservice.api.lanes import lanes
 from poolservice.catalog import Catalog, catalog_of
 from poolservice.compare.cache import ComparisonCache
 from poolservice.errors import NotFound
@@ -98,6 +100,17 @@ class Visitor:
 
 
 Visit = Annotated[Visitor, Depends()]
+
+
+def heavy(route: Callable[..., Response]) -> Callable[..., Awaitable[Response]]:
+    """Give a route that may compute for seconds the threads kept for that, so it holds up no other page."""
+
+    @wraps(route)
+    async def in_lane(visit: Visitor, **arguments: object) -> Response:
+        work = partial(route, visit, **arguments)
+        return await to_thread.run_sync(work, limiter=lanes(visit.request).heavy)
+
+    return in_lane
 
 
 @dataclass(frozen=True)

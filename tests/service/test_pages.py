@@ -146,6 +146,22 @@ def test_shards_show_together_and_machines_apart_unless_asked(client, store):
 
 
 @only_sqlite
+def test_a_heat_map_s_cell_leads_to_its_cases_whatever_the_parameters_are_called(client, store):
+    for n in (1, 2):
+        cases = [
+            result("bench", 100 * n if (op, size) == ("add", 8) else 100, params={"op": op, "device": size})
+            for op in ("add", "mul")
+            for size in (8, 16, 32)
+        ]
+        add(store, n, n - 1, cases)
+    [cell] = re.findall(r'<a class="regressed shade\d" href="([^"#]+)', client.get("/compare").text)
+    page = client.get(html.unescape(cell)).text
+    assert re.findall(r'data-verdict="(\w+)".*?"params">([^<]*)', page, re.DOTALL) == [
+        ("regressed", "op=add device=8")
+    ]
+
+
+@only_sqlite
 def test_a_new_run_changes_the_pages_that_were_cached(client, store):
     add(store, 2, 1, 150)
     assert all("No baseline" in words(client, path) for path in ("/", "/compare"))

@@ -177,13 +177,17 @@ def test_a_history_can_be_clicked_zoomed_and_overlaid_and_its_address_shows_the_
     expect(tab.locator(".legendtext")).to_have_text(["bfloat16", "float32", "torch, the control"])
     expect(tab.locator(".xtick")).to_have_text([sha(n)[:7] for n in range(3, 10)])
     expect(tab.locator("#samples h3").first).to_contain_text("Commit 6")
+    drawn_points(tab)
+    tab.mouse.dblclick(*centre(tab.locator(".plot")))
+    expect(tab).not_to_have_url(re.compile("start="))
+    expect(tab.locator(".annotation")).to_contain_text("▲ +")
 
 
 def test_kernels_lead_from_a_dot_to_its_history(tab):
     tab.goto("/kernels?project=p")
     expect(tab.locator("#cases tbody tr").first).to_contain_text("bfloat16 channels_last")
     dots = drawn_points(tab)
-    expect(tab.locator(".legendtext")).to_have_text(["mine", "torch", "a copy of the same bytes"])
+    expect(tab.locator(".legendtext")).to_have_text(["mine", "torch", "a plain copy"])
     tab.mouse.click(*point_at(tab, dots.first.locator(".point").first))
     expect(tab).to_have_url(re.compile(r"/series\?project=p&id=\d+"))
 

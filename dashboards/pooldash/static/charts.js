@@ -54,6 +54,12 @@ function bandwidthChart() {
   };
   const zoom = new URLSearchParams(location.search).get("zoom")?.split(",").map(Number) ?? [];
   const wrapped = (text) => text.match(new RegExp(`.{1,${hoverWidth()}}(?: |$)|.{1,${hoverWidth()}}`, "g")).slice(0, 4);
+  // Ticks at 1, 2 and 5 where there is room, and else at the powers of ten.
+  function logTicks(field, decadesThatFit) {
+    const logs = data.sets.flatMap((set) => set.points.map((point) => Math.log10(point[field])));
+    return Math.max(...logs) - Math.min(...logs) <= decadesThatFit ? "D2" : 1;
+  }
+
   return {
     traces: () =>
       data.sets.map(({ name, role, points }, index) => ({
@@ -69,8 +75,8 @@ function bandwidthChart() {
     layout: () =>
       frame({
         uirevision: 1,
-        xaxis: axis({ type: "log", tickformat: "~s", dtick: "D2", title: { text: "bytes moved" }, range: zoom.length === 4 ? zoom.slice(0, 2) : undefined }),
-        yaxis: axis({ type: "log", tickformat: "~g", dtick: "D2", title: { text: "GB/s" }, range: zoom.length === 4 ? zoom.slice(2) : undefined }),
+        xaxis: axis({ type: "log", tickformat: "~s", dtick: logTicks("bytes", plot.clientWidth / 150), title: { text: "bytes moved" }, range: zoom.length === 4 ? zoom.slice(0, 2) : undefined }),
+        yaxis: axis({ type: "log", tickformat: "~g", dtick: logTicks("rate", 3), title: { text: "GB/s" }, range: zoom.length === 4 ? zoom.slice(2) : undefined }),
       }),
     listen() {
       plot.on("plotly_click", ({ points: [{ curveNumber, pointNumber }] }) => {

@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 from pooldash.addresses import Address, Id, link
 from pooldash.listing import Page
 from pooldash.views.compare import recent_values
-from pooldash.visit import Visit
+from pooldash.visit import Visit, heavy
 from poolservice.alert_format import ChosenState, State, StateChange
 from poolservice.alerts import change_state, list_alerts, read_alert
 from poolservice.errors import InvalidInput
@@ -28,6 +28,7 @@ class AlertsAddress(Address):
 
 
 @router.get(AlertsAddress.path)
+@heavy
 def alerts_page(visit: Visit, address: Annotated[AlertsAddress, Query()]) -> Response:
     with visit.project(address.project) as scope:
         project = scope.catalog.project

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from pooldash.rendering import templates
 from pooldash.subjects import Subject, latest_commit
 from pooldash.verdicts import Budget, entry_of
-from pooldash.visit import Visit
+from pooldash.visit import Visit, heavy
 from poolservice.compare.cache import Brief
 from poolservice.errors import Forbidden, NotFound, Unauthorized
 from poolservice.fields import Name
@@ -19,6 +19,7 @@ _RED, _GREEN, _AMBER, _GREY = "#c4291c", "#1a7f37", "#9a6700", "#6a737d"
 
 
 @router.get("/badge.svg")
+@heavy
 def badge(visit: Visit, project: Annotated[Name, Query()], branch: Name | None = None) -> Response:
     brief = None
     try:

@@ -11,7 +11,7 @@ from pooldash.addresses import Address
 from pooldash.listing import Page
 from pooldash.subjects import Subject, subject_of
 from pooldash.verdicts import Budget, entry_of
-from pooldash.visit import Scope, Visit
+from pooldash.visit import Scope, Visit, heavy
 from poolservice.fields import Name
 from poolservice.store.records import StoredRun
 
@@ -77,6 +77,7 @@ def _runs_page(scope: Scope, address: CommitsAddress) -> Response:
 
 
 @router.get("/parts/verdict")
+@heavy
 def verdict_part(visit: Visit, address: Annotated[VerdictAddress, Query()]) -> Response:
     with visit.project(address.project) as scope:
         entry = entry_of(scope, address.but(**address.or_latest(scope.catalog)), Budget(math.inf))

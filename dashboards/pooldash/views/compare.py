@@ -8,10 +8,10 @@ import numpy as np
 from fastapi import APIRouter, Query, Response
 
 from pooldash.addresses import Filtered
-from pooldash.listing import Listing, Mask, Page, SortKeys, by_case
+from pooldash.listing import Listing, Mask, Page, SortKeys, axes_of, by_case
 from pooldash.subjects import Prepared, Subject
 from pooldash.views.heat_maps import heat_maps
-from pooldash.visit import Scope, Visit
+from pooldash.visit import Scope, Visit, heavy
 from poolservice.catalog import Catalog
 from poolservice.comparison import Case, Comparison
 from poolservice.history import histories
@@ -52,8 +52,7 @@ class _Cases:
 
 
 def _axes(case: Case) -> dict[str, object]:
-    own = {"verdict": case.verdict, "op": case.name, **case.params}
-    return own | {"impl": case.impl, "machine": case.machine, "device": case.device}
+    return {"verdict": case.verdict, **axes_of(case, case.machine, case.device)}
 
 
 def _is_notable(case: Case) -> bool:
@@ -63,7 +62,12 @@ def _is_notable(case: Case) -> bool:
 
 
 @router.get(CompareAddress.path)
+@heavy
 def compare_page(visit: Visit, address: Annotated[CompareAddress, Query()]) -> Response:
+    return show_comparison(visit, address)
+
+
+def show_comparison(visit: Visit, address: CompareAddress) -> Response:
     with visit.project(address.project) as scope:
         address = address.but(**address.or_latest(scope.catalog))
         prepared = address.prepare(scope.catalog)
@@ -74,13 +78,13 @@ def compare_page(visit: Visit, address: Annotated[CompareAddress, Query()]) -> R
         )
         selected, menus = cases.listing.select(address)
         notable = selected & cases.is_notable
-        # Someone who narrows the list to cases with no flag wants to see them.
-        is_asked_for = bool(address.q or address.only or address.peers) and not notable.any()
-        shown = selected if address.noise or is_asked_for or comparison.base is None else notable
+        maps, maps_left_out = heat_maps(cases.listing.ordered(selected))
+        # Cases with no flag are shown to someone who looks for them, and where there is nothing else to see.
+        is_wanted = bool(address.q or address.only or address.peers or not maps) and not notable.any()
+        shown = selected if address.noise or is_wanted or comparison.base is None else notable
         ordered = cases.listing.ordered(shown, address.sort)
         ordered.sort(key=lambda case: case.verdict not in _BROKEN)
         page = Page.of(ordered, address.page)
-        maps, maps_left_out = heat_maps(cases.listing.ordered(selected))
         return scope.render(
             "compare.html",
             address=address,

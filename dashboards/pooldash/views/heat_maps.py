@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pooldash.listing import natural
+from pooldash.listing import natural, param_axis
 from poolservice.comparison import Case
 from poolservice.run_format import param_text
 
@@ -77,8 +77,11 @@ def _heat_map(cases: Sequence[Case], most_rows: int) -> HeatMap:
     def cell(row: str | None, column: str | None) -> Cell | None:
         if not (found := cells[row, column]):
             return None
-        axes = (("op", found[0].name), (row_axis, row), (column_axis, column))
-        terms = [f"{axis}={text}" for axis, text in axes if text is not None]
+        axes = ((row_axis, row), (column_axis or "", column))
+        terms = [
+            f"op={found[0].name}",
+            *(f"{param_axis(axis)}={text}" for axis, text in axes if text is not None),
+        ]
         return Cell(found[0], sum(case.verdict == found[0].verdict for case in found), len(found), terms)
 
     return HeatMap(

@@ -9,9 +9,9 @@ from typing import Annotated, Any, NamedTuple
 from fastapi import APIRouter, Query, Response
 
 from pooldash.addresses import Filtered, link
-from pooldash.listing import Listing, Page, SortKeys, by_case
+from pooldash.listing import Listing, Page, SortKeys, axes_of, by_case
 from pooldash.subjects import Prepared, Subject
-from pooldash.visit import Scope, Visit
+from pooldash.visit import Scope, Visit, heavy
 from poolservice.compare.cases import merge_reruns
 from poolservice.compare.plan import Plan
 from poolservice.measurements import format_params
@@ -51,6 +51,7 @@ _SORT_KEYS: SortKeys[Kernel] = {
 
 
 @router.get(KernelsAddress.path)
+@heavy
 def kernels_page(visit: Visit, address: Annotated[KernelsAddress, Query()]) -> Response:
     with visit.project(address.project) as scope:
         address = address.but(**address.or_latest(scope.catalog))
@@ -91,9 +92,10 @@ def _badness(kernel: Kernel) -> tuple[bool, float]:
 
 
 def _axes(kernel: Kernel) -> dict[str, object]:
-    speed, machine = kernel.speed, kernel.machine
-    own = {"op": speed.name, **speed.params, "impl": speed.impl, "status": speed.status}
-    return own | {"machine": machine.name, "device": machine.device}
+    return {
+        **axes_of(kernel.speed, kernel.machine.name, kernel.machine.device),
+        "status": kernel.speed.status,
+    }
 
 
 def _kernels(scope: Scope, plan: Plan) -> list[Kernel]:
@@ -147,7 +149,7 @@ def _chart(address: KernelsAddress, kernels: Sequence[Kernel]) -> dict[str, Any]
 
     sets = [dots(impl, "subject", ((k, k.speed.seconds) for k in own)) for impl, own in drawn.items()]
     sets.append(dots(CONTROL_IMPL, "control", ((k, k.speed.peers.get(CONTROL_IMPL)) for k in every)))
-    sets.append(dots("a copy of the same bytes", "floor", ((k, k.speed.floor) for k in every)))
+    sets.append(dots("a plain copy", "floor", ((k, k.speed.floor) for k in every)))
     chart = {"sets": [found for found in sets if found["points"]], "left_out": len(sized) - len(every)}
     return chart | {"series": link("/series", project=address.project)} if sized else None
 

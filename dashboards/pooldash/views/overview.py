@@ -11,10 +11,10 @@ from pooldash.listing import Page
 from pooldash.subjects import Subject, latest_commit, subject_of
 from pooldash.verdicts import Budget, Entry, entry_of
 from pooldash.views import trends
-from pooldash.views.compare import CompareAddress, compare_page
+from pooldash.views.compare import CompareAddress, show_comparison
 from pooldash.views.kernels import Kernel, kernels_of
 from pooldash.views.machines import Pulse, pulses
-from pooldash.visit import Scope, Visit
+from pooldash.visit import Scope, Visit, heavy
 from poolservice.alerts import list_alerts
 from poolservice.store.records import Project
 
@@ -43,14 +43,14 @@ class Summary(NamedTuple):
 def overview_page(visit: Visit, address: Annotated[OverviewAddress, Query()]) -> Response:
     query = visit.request.query_params
     if "head" in query or "run" in query:  # The first release had its comparisons here.
-        return compare_page(visit, visit.parse(CompareAddress))
+        return show_comparison(visit, visit.parse(CompareAddress))
     names = [address.project] if address.project else visit.require_projects()
     page = Page.of(names, address.page, _PROJECTS_PER_PAGE)
     budget = Budget(math.inf) if address.wait else Budget()
     summaries = []
     for name in page.rows:
         with visit.project(name) as scope:
-            summaries.append(_summary(scope, budget))
+            summaries.append(_summary(scope, budget, is_alone=page.total == 1))
     alerts = {
         name: list_alerts(visit.store, name, states=["open"], limit=_ALERTS, cases=0, wait=False)
         for name in page.rows
@@ -67,7 +67,7 @@ def overview_page(visit: Visit, address: Annotated[OverviewAddress, Query()]) ->
     )
 
 
-def _summary(scope: Scope, budget: Budget) -> Summary:
+def _summary(scope: Scope, budget: Budget, *, is_alone: bool) -> Summary:
     catalog = scope.catalog
     subjects = [Subject(project=catalog.project.name, head=sha) for sha in [latest_commit(catalog)] if sha]
     last_run = next(reversed(catalog.runs.values()), None)
@@ -76,10 +76,10 @@ def _summary(scope: Scope, budget: Budget) -> Summary:
     entries = [entry_of(scope, subject, budget) for subject in subjects]
     windows = trends.windows_of(catalog)
     kernels = []
-    if subjects and not windows:
+    if subjects and is_alone and not windows:
         prepared = subjects[-1].prepare(catalog)
         if budget.affords(sum(run.result_count for plan in prepared.plans for run in plan.head_runs)):
-            kernels = list(kernels_of(scope, prepared).rows[:_KERNELS])
+            kernels = [k for k in kernels_of(scope, prepared).rows if k.speed.peers][:_KERNELS]
     return Summary(catalog.project, entries, pulses(catalog, time.time()), _trends(scope, budget), kernels)
 
 
@@ -93,6 +93,7 @@ def _trends(scope: Scope, budget: Budget) -> list[trends.OpTrend] | None:
 
 
 @router.get("/parts/trends")
+@heavy
 def trends_part(visit: Visit, address: Annotated[Address, Query()]) -> Response:
     with visit.project(address.project) as scope:
         return scope.render_part("op_trends", scope.catalog.project, _trends(scope, Budget(math.inf)))

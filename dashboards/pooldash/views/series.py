@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from pooldash.addresses import Filtered, Id
-from pooldash.listing import Listing, Page, by_case, natural
+from pooldash.listing import Listing, Page, axes_of, by_case, natural
 from pooldash.views.compare import recent_values
 from pooldash.views.samples import SamplesAddress, samples_of
 from pooldash.visit import Scope, Visit
@@ -77,8 +77,7 @@ def _list_page(scope: Scope, address: SeriesAddress) -> Response:
         # The control is drawn on its subject's page.
         followed = {(s.machine_id, s.case_digest) for s in live if s.impl != CONTROL_IMPL}
         rows = [s for s in live if s.impl != CONTROL_IMPL or (s.machine_id, s.case_digest) not in followed]
-        machines = {i: {"machine": m.name, "device": m.device} for i, m in catalog.machines.items()}
-        axes = ({"op": s.name, **s.params, "impl": s.impl, **machines[s.machine_id]} for s in rows)
+        axes = (axes_of(series, *catalog.machines[series.machine_id][1:]) for series in rows)
         return Listing(rows, axes, {"case": by_case})
 
     key = ("series", catalog.project.id, catalog.project.epoch, len(known), len(catalog.machines))
