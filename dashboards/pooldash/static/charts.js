@@ -19,7 +19,7 @@ const axis = (more) => ({ gridcolor: colour("line"), linecolor: colour("line"), 
 
 function frame(more) {
   return {
-    margin: { t: 46, r: 10, b: 30, l: 50 },
+    margin: { t: 46, r: 24, b: 30, l: 50 },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: getComputedStyle(figure).fontFamily, size: 12, color: colour("muted") },

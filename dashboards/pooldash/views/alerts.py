@@ -1,5 +1,6 @@
 """Alerts: what changed on the default branch, and what people decided about it."""
 
+from itertools import takewhile
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Query, Response
@@ -11,6 +12,7 @@ from pooldash.views.compare import recent_values
 from pooldash.visit import Visit, heavy
 from poolservice.alert_format import ChosenState, State, StateChange
 from poolservice.alerts import change_state, list_alerts, read_alert
+from poolservice.catalog import Catalog
 from poolservice.errors import InvalidInput
 from poolservice.fields import Name, Text
 
@@ -18,6 +20,7 @@ router = APIRouter()
 
 _ALERTS_PER_PAGE = 15
 _CASES_IN_A_LIST = 3
+_COMMITS_AFTER = 8
 
 
 class AlertsAddress(Address):
@@ -37,7 +40,8 @@ def alerts_page(visit: Visit, address: Annotated[AlertsAddress, Query()]) -> Res
         alert = read_alert(visit.store, project.name, address.id)
         cases = Page.of(alert.cases, address.page)
         with visit.project(project.name) as scope:
-            values = recent_values(scope, [scope.series(case.series_id) for case in cases.rows], None)
+            series = [scope.series(case.series_id) for case in cases.rows]
+            values = recent_values(scope, series, _a_little_after(scope.catalog, alert.commit.sha))
             return scope.render("alert.html", address=address, alert=alert, page=cases, values=values)
     found = list_alerts(
         visit.store,
@@ -49,6 +53,15 @@ def alerts_page(visit: Visit, address: Annotated[AlertsAddress, Query()]) -> Res
     )
     page = Page(found.alerts, found.total, address.page, _ALERTS_PER_PAGE)
     return visit.render("alerts.html", project, address=address, found=found, page=page)
+
+
+def _a_little_after(catalog: Catalog, sha: str | None) -> str | None:
+    """Return where a small history line should end, so that a change at this commit shows in it."""
+    newer = list(takewhile(lambda later: later != sha, catalog.default_line))
+    measured = [later for later in newer if later in catalog.by_commit]
+    if len(newer) == len(catalog.default_line):
+        return sha
+    return measured[-_COMMITS_AFTER] if len(measured) > _COMMITS_AFTER else None
 
 
 @router.post(AlertsAddress.path)

@@ -9,7 +9,7 @@ from poolservice.comparison import Case
 from poolservice.run_format import param_text
 
 _MAPS = 16
-_ROWS = 8
+_ROWS = 10
 _ROWS_OF_A_LONE_MAP = 24
 _COLUMNS = 8
 _CASES_TO_CHOOSE_AXES = 200
