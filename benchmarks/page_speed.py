@@ -34,7 +34,7 @@ PAGES = {
     "Kernels": "/kernels?project=p",
     "Alerts": "/alerts?project=p",
 }
-# Shown: painted and parsed. Usable: its chart drawn too, and no long task left that would hold up a click.
+# Shown: painted and parsed. Finished: its chart drawn too, and no long task left that would hold up a click.
 WATCH = """
 window.busyUntil = 0;
 new PerformanceObserver((tasks) => tasks.getEntries().forEach((task) => {
@@ -80,7 +80,9 @@ def fill(store: Store, cases: int) -> None:
 
 
 def time_server(client: httpx.Client) -> None:
-    print(f"first request after the start: {1000 * seconds(client.get, '/commits?page=3'):,.0f} ms")
+    # An old, small commit makes the server load its code and templates, and computes nothing that is timed.
+    start = sum(seconds(client.get, f"{path}?head={sha(100)}") for path in ("/compare", "/kernels"))
+    print(f"the first two requests after the start: {1000 * start:,.0f} ms")
     for label, path in PAGES.items():
         if label == "Compare":
             spent = seconds(client.get, "/api/v1/compare?project=p&head=main&limit=1")
@@ -96,7 +98,7 @@ def load(tab: Page, path: str) -> str:
     tab.wait_for_function("performance.getEntriesByName('first-contentful-paint').length", polling=20)
     tab.wait_for_timeout(50)
     shown, busy_until, drawn = tab.evaluate(TIMES)
-    return f"shown {shown:,.0f}, usable {max(shown, busy_until, drawn):,.0f} ms"
+    return f"shown {shown:,.0f}, finished {max(shown, busy_until, drawn):,.0f} ms"
 
 
 def time_browser(client: httpx.Client) -> None:

@@ -1,6 +1,7 @@
 """What the pages say, read as HTML."""
 
 import html
+import json
 import math
 import re
 import socket
@@ -88,9 +89,13 @@ def test_odd_results_can_be_shown(client, store, kind):
 @only_sqlite
 def test_empty_states_say_what_to_run(client, store):
     assert all("poolbench run" in words(client, path) for path in PAGES)
-    add(store, 1, None, 100)
+    run = add(store, 1, None, 100)
     assert all(re.search("poolbench (run|nightly)", words(client, path)) for path in set(PAGES) - {"/series"})
     assert "poolbench run" in words(client, "/series", id=1)
+    store.withdraw_run("p", run.id)
+    assert all(
+        re.search("poolbench (run|nightly)", client.get(path).text) for path in set(PAGES) - {"/series"}
+    )
 
 
 @only_sqlite
@@ -116,6 +121,16 @@ def test_kernels_are_held_against_torch_and_the_floor_worst_first(client, store)
         "2.00\u00d7 faster than torch, at 50% of the bandwidth floor; 1 of 2 cases slower than torch" in page
     )
     assert page.index("0.2 25% 2.00\u00d7 slower") < page.index("1.0 100% 8.00\u00d7 faster")
+
+
+@only_sqlite
+def test_a_crowded_chart_keeps_its_outliers(client, store):
+    sizes = np.random.default_rng(0).integers(10**6, 10**7, 400).tolist()
+    cases = [{"name": str(size), "samples": [size * 1e-10], "bytes_moved": size} for size in sizes]
+    add(store, 1, None, [*cases, {"name": "outlier", "samples": [1], "bytes_moved": 5 * 10**6}])
+    chart = json.loads(re.search(r'application/json">(.*?)</script>', client.get("/kernels").text)[1])
+    drawn = [point["case"].strip() for point in chart["sets"][0]["points"]]
+    assert ("outlier" in drawn, len(drawn) < 300, len(drawn) + chart["left_out"]) == (True, True, 401)
 
 
 @only_sqlite

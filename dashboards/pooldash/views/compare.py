@@ -95,7 +95,7 @@ def show_comparison(visit: Visit, address: CompareAddress) -> Response:
             maps_left_out=maps_left_out,
             page=page,
             rows=_rows(scope, address, comparison, page.rows),
-            follow=None if comparison.head.sha in scope.catalog.mainline else comparison.head.sha,
+            follow=None if comparison.head.sha in scope.catalog.default_line else comparison.head.sha,
             folded=int(selected.sum() - shown.sum()),
             other_machines=_other_machines(scope.catalog, address, prepared),
         )

@@ -59,9 +59,10 @@ def _axes(cases: Sequence[Case]) -> list[str]:
 def _heat_map(cases: Sequence[Case], most_rows: int) -> HeatMap:
     row_axis, column_axis, *_ = *_axes(cases), None
     assert row_axis is not None
+    params = [case.params for case in cases]
 
     def texts(axis: str | None) -> list[str | None]:
-        return [param_text(case.params[axis]) if axis in case.params else None for case in cases]
+        return [param_text(own[axis]) if axis in own else None for own in params]
 
     in_rows, in_columns = texts(row_axis), texts(column_axis)
     all_rows, all_columns = list(dict.fromkeys(in_rows)), list(dict.fromkeys(in_columns))

@@ -156,12 +156,14 @@ def _chart(address: KernelsAddress, kernels: Sequence[Kernel]) -> dict[str, Any]
 
 def _spread(worst_first: Sequence[Kernel]) -> Sequence[Kernel]:
     """Of dots that would cover each other, keep the worst. Outliers stay."""
-    if len(worst_first) <= _DOTS_PER_IMPL:
-        return worst_first
-    places = [(math.log(k.bytes_moved or 1), math.log(k.gb_per_s(k.speed.seconds) or 1)) for k in worst_first]
-    kept, cell = dict(zip(places[::-1], worst_first[::-1], strict=True)), 0.05
+    kept = [
+        (math.log(kernel.bytes_moved or 1), math.log(kernel.gb_per_s(kernel.speed.seconds) or 1), kernel)
+        for kernel in worst_first
+    ]
+    cell = 0.05
     while len(kept) > _DOTS_PER_IMPL:
-        cell *= 1.5
-        coarse = {(x // cell, y // cell): (x, y) for x, y in kept}
-        kept = {place: kept[place] for place in kept.keys() & coarse.values()}
-    return list(kept.values())
+        cells: dict[tuple[float, float], tuple[float, float, Kernel]] = {}
+        for dot in kept:
+            cells.setdefault((dot[0] // cell, dot[1] // cell), dot)
+        kept, cell = list(cells.values()), cell * 1.5
+    return [kernel for _, _, kernel in kept]
