@@ -9,7 +9,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from import_kit import PLAIN_CSV, SAMPLES, action_entry, asv_file, data_js, read, sha, write, write_asv
+from import_kit import (
+    PLAIN_CSV,
+    SAMPLES,
+    action_entry,
+    asv_file,
+    data_js,
+    google,
+    read,
+    sha,
+    write,
+    write_asv,
+)
 from service_kit import MARKUP, as_run, document, read_history, result, side
 
 from poolservice.api import import_routes
@@ -233,3 +244,38 @@ def test_the_manual_states_the_limits():
         [int(n.replace(",", "")) * (2**20 if unit else 1) for n in (one, other)] for one, unit, other in rows
     ]
     assert stated == [list(pair) for pair in zip(LOCAL_LIMITS, UPLOAD_LIMITS, strict=True)]
+
+
+@pytest.mark.parametrize("digits", [(7, 40), (40, 7)])
+def test_short_and_full_shas_give_one_history_with_the_same_alerts(client, store, digits):
+    def table(length):
+        rows = (f"pool,{time},{sha(n)[:length]},2027-01-{n + 1:02}" for n, time in enumerate(TIMES))
+        return "\n".join(["name,time_s,commit,date", *rows])
+
+    def alerts():
+        found = client.get("/api/v1/alerts", params={"project": "p"}).json()["alerts"]
+        return [(alert["id"], alert["state"], alert["commit"]["sha"]) for alert in found]
+
+    upload(client, table(digits[0]))
+    ((alert_id, _, _),) = alerts()
+    client.patch(f"/api/v1/alerts/{alert_id}", params={"project": "p"}, json={"state": "accepted"})
+    for length in (*digits[::-1], digits[1]):
+        upload(client, table(length), status=200)
+        assert [commit for commit, _ in stored(store)["pool",]] == list(map(sha, range(len(TIMES))))
+        assert alerts() == [(alert_id, "accepted", sha(STEP_AT))]
+
+
+def test_importing_again_adds_a_forgotten_branch_and_the_full_sha(client, store):
+    files = [json.dumps(google({"name": "a", "real_time": time})) for time in (1, 2)]
+    upload(client, files[0], commit=sha(0)[:8])
+    upload(client, files[1], commit=sha(1)[:8], parent=sha(0)[:8])
+    upload(client, files[1], status=200, commit=sha(1), parent=sha(0), branch="topic")
+    assert [commit for commit, _ in stored(store)["a",]] == [sha(0)]
+    found = compare_commits(store, "p", "topic")
+    assert (found.head.sha, found.base.sha, found.cases[0].processes) == (sha(1), sha(0), 1)
+
+
+@on_sqlite
+def test_a_corrected_unit_is_not_taken_for_a_repeat(client):
+    for unit in ("MB", "KB"):
+        upload(client, "name,value\na,5\n", commit=sha(0), unit=unit, better="lower")

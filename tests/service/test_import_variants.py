@@ -153,6 +153,13 @@ def test_cells_typed_another_way_are_the_same_run(tmp_path, text):
         ("name;time_ms\na;950\nb;1.234\n", "line 3, column time_ms: '1.234' may mean 1.234 or 1234"),
         ("name,time\n,ms\na,1\n", "line 2, column name: the name is empty"),
         ("name,iters,time_s\na,10,1\na,100,9\n", "column iters: rows of 'a' differ only here"),
+        ("name,runtime,latency_ms\na,onnx,1\na,trt,9\n", "column runtime: rows of 'a' differ only here"),
+        ("name,time,latency_ms\na,128,1\na,256,9\n", "column time: rows of 'a' differ only here"),
+        ("name,description,time_s\na,eager,1\na,fused,9\n", "column description: rows of 'a' differ"),
+        ("name,,time_s\na,half,1\na,float,9\n", "column without a header: rows of 'a' differ"),
+        ("model,duration_s,latency_ms\na,30,1\n", "either 'duration_s' or 'latency_ms' may be the value"),
+        ("name,time_ms,unit\na,1,us\n", "the header says ms, and the row says us"),
+        ("date,name,time_s\n2027-01-01,a,1\n2027-01-02,a,9\n", "line 3, column date: .* different days"),
         ("name,n,N,time_s\na,1,2,3\n", "two columns are called 'n'"),
         ("name,commit,time_s\na,last week,3\n", "commit.sha: a SHA is"),
         (GOOGLE_CSV.replace(",us,", ",uss,"), "time_unit 'uss' is not"),
@@ -187,6 +194,29 @@ def test_cells_typed_another_way_are_the_same_run(tmp_path, text):
 def test_what_cannot_be_read_names_file_place_and_cause(tmp_path, content, message):
     with pytest.raises(InvalidInput, match=f"bad.txt: .*{message}"):
         read(write(tmp_path / "bad.txt", content), commit=None if "last week" in str(content) else sha(0))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "name,time_s,error\na,1,None\nb,2,False\nc,3,\u00b10.1\nd,4,2%\ne,5,3 ms\nf,6,2 retries\n",
+            {"a": 1, "b": 2, "c": 3, "d": 4, "e": 5, "f": "failed"},
+        ),
+        ("name,time_s,result\na,1,PASS\nb,0.01,FAIL\n", {"a": 1, "b": "failed"}),
+        ("Benchmark,Score,Score Error (99.9%),Unit\na,12,0.5,ms/op\n", {"a metric=score": 0.012}),
+        ("name,median_s,outliers\na,2,3;4\n", {"a": 2}),
+        ("name,time,time_ms,time_s\na,12:00:01,1000,1\na,12:00:09,3000,3\n", {"a": 2}),
+    ],
+)
+def test_columns_beside_the_value_neither_spoil_nor_excuse_it(tmp_path, text, expected):
+    assert values(read(write(tmp_path / "a.csv", text))[0]) == expected
+
+
+def test_the_advice_for_a_doubtful_column_works(tmp_path):
+    path = write(tmp_path / "a.csv", "model,,duration_s,latency_ms\na,x,10,1\na,y,10,2\na,y,30,3\n")
+    runs, _ = read(path, column=["=axis", "duration_s=axis", "latency_ms=value"])
+    assert list(values(runs).values()) == [0.001, 0.002, 0.003]
 
 
 def test_the_decimal_mark_can_be_given(tmp_path):

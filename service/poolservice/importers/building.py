@@ -21,20 +21,27 @@ from poolservice.importers.options import ImportOptions
 from poolservice.run_format import Run, case_key
 
 UNKNOWN_MACHINE = "unknown"
-_CONTENT_ID = re.compile(r"import-(?P<format>[a-z0-9-]+)-[0-9a-f]{24}")
+_CONTENT_ID = re.compile(r"import-(?P<format>[a-z0-9-]+)-(?P<content>[0-9a-f]{16})[0-9a-f]{12}")
 _PART_BYTES = limits.BODY_BYTES * 3 // 4  # The rest is for ancestors.
 _SAMPLE_BYTES = 25
 _WEB_ADDRESS = TypeAdapter(WebAddress)
 
 
-def content_id(format: FormatName, content: Iterable[bytes]) -> str:
-    return f"import-{format}-{blake2b(b''.join(content), digest_size=12).hexdigest()}"
+def content_id(format: FormatName, content: Iterable[bytes], commit: str = "") -> str:
+    hashes = blake2b(b"".join(content), digest_size=8), blake2b(ascii(commit.lower()).encode(), digest_size=6)
+    return f"import-{format}-{''.join(found.hexdigest() for found in hashes)}"
 
 
 def format_of(run: Run) -> str | None:
     """Return the format that a run was imported from. Its id then stands for its results."""
     found = _CONTENT_ID.fullmatch(run.id)
     return found["format"] if found else None
+
+
+def content_of(run_id: str) -> str | None:
+    """Return the part of an imported run's id that does not depend on how its SHA was written."""
+    found = _CONTENT_ID.fullmatch(run_id)
+    return found["content"] if found else None
 
 
 def is_same_commit(one: str | None, other: str | None) -> bool:
@@ -124,8 +131,8 @@ def overridden_run(record: Record, options: ImportOptions) -> Run:
 
 def _run_id(format: FormatName, origin: Origin, results: Sequence[dict[str, Any]]) -> str:
     """Hash what was measured and where, but nothing that a copy of the file or a git clone could change."""
-    where = ((origin.commit or "").lower(), origin.dirty, origin.machine, origin.device, origin.label)
-    return content_id(format, [ascii(where).encode(), *sorted(map(_content, results))])
+    where = (origin.dirty, origin.machine, origin.device, origin.label)
+    return content_id(format, [ascii(where).encode(), *sorted(map(_content, results))], origin.commit or "")
 
 
 def _content(result: dict[str, Any]) -> bytes:

@@ -11,19 +11,20 @@ import numpy as np
 from poolservice import limits
 from poolservice.catalog import catalog_of
 from poolservice.errors import Conflict, NotFound
-from poolservice.importers.building import format_of
+from poolservice.importers.building import content_of, format_of, is_same_commit
 from poolservice.run_format import Ancestor, Result, Run, case_key, param_text
 from poolservice.store import Store
+from poolservice.store.records import StoredRun
 
 # These files get added to, or copy from a store, so they may repeat some results of an earlier import.
 _GROW_IN_PLACE = ("asv", "csv", "poolbench-csv")
+_SHORT_DIGITS = 7  # Fewer may well start another commit too.
 _BATCH_BYTES = limits.BODY_BYTES // 16  # Small enough to be stored well within a request's time.
 
 
 def add_imported(store: Store, runs: Iterable[Run]) -> int:
     """Store each run whole, and return how many were new."""
     before: dict[str, _Stored] = {}
-    ancestry: dict[str, list[Ancestor]] = defaultdict(list)
     created = 0
     for run in runs:
         if format_of(run) is None:
@@ -31,14 +32,16 @@ def add_imported(store: Store, runs: Iterable[Run]) -> int:
             continue
         if run.project not in before:
             before[run.project] = _Stored(store, run.project)
-        if results := before[run.project].news_in(run):
+        stored = before[run.project]
+        run = stored.with_longest_shas(run)
+        if results := stored.news_in(run):
             # The id stands for the results, so only what git or the options added can differ.
             with suppress(Conflict):
                 created += store.add_run(_dated(run).model_copy(update={"results": results}))
-        elif run.commit and run.commit.parents:
-            ancestry[run.project] += [run.commit, *run.ancestors]  # The first import may have lacked git.
-    for project, commits in ancestry.items():
-        store.add_ancestry(project, commits)
+        else:
+            stored.learn_from(run)
+    for stored in before.values():
+        stored.save_lessons()
     return created
 
 
@@ -63,38 +66,77 @@ def _dated(run: Run) -> Run:
 
 
 class _Stored:
-    """A project's runs as they were before this import."""
+    """A project's runs as they were before this import, and what the import adds to their commits."""
 
     def __init__(self, store: Store, project: str) -> None:
-        self._store = store
-        self._ids: set[str] = set()
-        self._by_origin: dict[Hashable, list[int]] = defaultdict(list)
+        self._store, self._project = store, project
+        self._shas: dict[str, list[str]] = defaultdict(list)  # By their first digits.
+        self._by_origin: dict[Hashable, list[StoredRun]] = defaultdict(list)
+        self._ancestry: list[Ancestor] = []
+        self._longer: dict[str, str] = {}
+        self._branches: dict[int, str] = {}
         with suppress(NotFound), store.reader() as reader:
             catalog = catalog_of(reader, project)
+            nodes = catalog.graph.nodes
+            for sha in {*nodes, *(parent for node in nodes.values() for parent in node.parents)}:
+                self._shas[sha[:_SHORT_DIGITS]].append(sha)
             for run in (*catalog.runs.values(), *catalog.withdrawn.values()):
                 machine = catalog.machines[run.machine_id]
-                self._ids.add(run.name)
-                self._by_origin[run.sha, run.dirty, machine.name, machine.device].append(run.id)
+                self._by_origin[run.sha, run.dirty, machine.name, machine.device].append(run)
+
+    def with_longest_shas(self, run: Run) -> Run:
+        """Outside a clone a short SHA stays short. It is still the commit that the full one names."""
+        if run.commit is None:
+            return run
+        sha, *parents = map(self._longest, (run.commit.sha, *run.commit.parents))
+        for ancestor in run.ancestors:
+            self._longest(ancestor.sha)
+        return run.model_copy(
+            update={"commit": run.commit.model_copy(update={"sha": sha, "parents": parents})}
+        )
 
     def news_in(self, run: Run) -> list[Result]:
-        if run.id in self._ids:
+        format, earlier = format_of(run), self._earlier(run)
+        if any(content_of(old.name) == content_of(run.id) for old in earlier):
             return []
-        format = format_of(run)
-        earlier = self._by_origin.get(
-            (run.commit and run.commit.sha, run.dirty, run.machine.name, run.machine.device)
-        )
         if format not in _GROW_IN_PLACE or not earlier:
             return run.results
         with self._store.reader() as reader:
-            known = {
-                _gist(result, format) for run_id in earlier for result in reader.results(run_id).values()
-            }
+            known = {_gist(result, format) for old in earlier for result in reader.results(old.id).values()}
         return [result for result in run.results if _gist(result, format) not in known]
+
+    def learn_from(self, run: Run) -> None:
+        """Take note of a run that is stored already. Its first import may have lacked git, or an option."""
+        if run.commit:
+            self._ancestry += [run.commit, *run.ancestors]
+            if branch := run.commit.branch:
+                own = (old for old in self._earlier(run) if content_of(old.name) and not old.branch)
+                self._branches |= {old.id: branch for old in own}
+
+    def save_lessons(self) -> None:
+        if self._ancestry or self._longer:
+            self._store.add_ancestry(self._project, self._ancestry, self._longer, self._branches)
+
+    def _names_of(self, sha: str) -> list[str]:
+        alike = self._shas.get(sha[:_SHORT_DIGITS], ())
+        return sorted({sha, *(other for other in alike if is_same_commit(sha, other))}, key=len)
+
+    def _longest(self, sha: str) -> str:
+        *shorter, longest = self._names_of(sha)
+        if not all(map(longest.startswith, shorter)):
+            return sha  # It starts several commits.
+        self._longer |= {short: longest for short in shorter if short in self._shas[short[:_SHORT_DIGITS]]}
+        return longest
+
+    def _earlier(self, run: Run) -> list[StoredRun]:
+        where = (run.dirty, run.machine.name, run.machine.device)
+        shas = self._names_of(run.commit.sha) if run.commit else [None]
+        return [old for sha in shas for old in self._by_origin.get((sha, *where), ())]
 
 
 def _gist(result: Result, format: str | None) -> Hashable:
-    case: Hashable = case_key(result.name, result.params)
-    if format == "asv":  # The names of its axes come from benchmarks.json, which changes.
+    case: Hashable = case_key(result.name, result.params), result.unit
+    if format == "asv":  # Its unit and the names of its axes come from benchmarks.json, which changes.
         case = (
             result.name,
             *(param_text(value) for axis, value in result.params.items() if axis != "version"),

@@ -1,7 +1,7 @@
 """The store: runs and tokens in SQLite or Postgres. All SQL lives in this package."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -32,8 +32,15 @@ class Store:
         with self.database.reading() as connection:
             yield Reader(connection, self._memory, began)
 
-    def add_ancestry(self, project: str, commits: Sequence[Ancestor]) -> None:
-        upkeep.add_ancestry(self.database, project, commits)
+    def add_ancestry(
+        self,
+        project: str,
+        commits: Sequence[Ancestor],
+        longer: Mapping[str, str] | None = None,
+        branches: Mapping[int, str] | None = None,
+    ) -> None:
+        """Add what git has told since: also the `longer` form of short SHAs, and `branches` by run."""
+        upkeep.add_ancestry(self.database, project, commits, longer or {}, branches or {})
 
     def withdraw_run(self, project: str, run_id: str, *, erase: bool = False) -> None:
         """Take a run out of every verdict and history. Unless it is erased, it can be reinstated."""

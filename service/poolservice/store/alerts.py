@@ -3,8 +3,8 @@
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from pydantic_core import from_json, to_json
@@ -142,6 +142,27 @@ def members(connection: sa.Connection, alert_id: int) -> list[Member]:
     return [Member(*fields) for fields in from_json(zlib.decompress(packed))]
 
 
+def _packed(found: Sequence[Member]) -> bytes:
+    return zlib.compress(to_json(found), 1)
+
+
+def lengthen_shas(connection: sa.Connection, project_id: int, longer: Mapping[str, str]) -> None:
+    """Let alerts keep their states and notes when their commits get a longer name."""
+
+    def renamed(record: Member | sa.Row[Any]) -> dict[str, Any]:
+        shas = {field: getattr(record, field) for field in ("since", "sha", "fixed_by")}
+        return {field: longer.get(sha, sha) for field, sha in shas.items()}
+
+    outdate = sa.update(alert_progress).values(revision=alert_progress.c.revision + 1)
+    connection.execute(outdate.filter_by(project_id=project_id))  # A scan that is under way starts again.
+    query = sa.select(*alerts.c["id", "since", "sha", "fixed_by"]).filter_by(project_id=project_id)
+    for alert in connection.execute(query).all():
+        own = [member._replace(**renamed(member)) for member in members(connection, alert.id)]
+        connection.execute(
+            sa.update(alerts).filter_by(id=alert.id), renamed(alert) | {"members": _packed(own)}
+        )
+
+
 def add_event(
     database: Database, alert_id: int, state: str | None, note: str | None, author: str | None
 ) -> None:
@@ -163,7 +184,7 @@ def save(
 
     Return None, and write nothing, if another writer came first.
     """
-    packed = [zlib.compress(to_json(rewrite.members), 1) for rewrite in rewrites]
+    packed = [_packed(rewrite.members) for rewrite in rewrites]
     with database.writing(f"alerts {project.id}") as connection:
         if progress(connection, project).revision != revision:
             return None

@@ -1,13 +1,14 @@
 """Changes that people make to what is stored: withdrawing, archiving, publishing and thinning."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
 from poolservice.errors import Conflict, NotFound
 from poolservice.run_format import Ancestor
-from poolservice.store import schema
+from poolservice.store import alerts, schema
 from poolservice.store.database import Database, chunks
 from poolservice.store.ingest import add_commits, new_stamp
 from poolservice.store.packing import SampleTable
@@ -25,10 +26,42 @@ def _changing(database: Database, project: str) -> Iterator[tuple[sa.Connection,
         yield connection, project_id
 
 
-def add_ancestry(database: Database, project: str, commits: Sequence[Ancestor]) -> None:
+def add_ancestry(
+    database: Database,
+    project: str,
+    commits: Sequence[Ancestor],
+    longer: Mapping[str, str],
+    branches: Mapping[int, str],
+) -> None:
     with _changing(database, project) as (connection, project_id):
-        if not add_commits(connection, project_id, 0, commits):
+        described = _lengthen_shas(connection, project_id, longer) if longer else []
+        for run_id, branch in branches.items():
+            connection.execute(sa.update(runs).filter_by(id=run_id), {"branch": branch})
+        if not (add_commits(connection, project_id, 0, [*commits, *described]) or longer or branches):
             connection.rollback()  # Keeps the epoch, and so the caches.
+
+
+def _lengthen_shas(connection: sa.Connection, project_id: int, longer: Mapping[str, str]) -> list[Ancestor]:
+    """Rename commits everywhere. Return what the rows of their short names said."""
+    table, described = schema.commits, []
+    for row in connection.execute(sa.select(table).filter_by(project_id=project_id)).all():
+        parents = [longer.get(sha, sha) for sha in row.parents.split()]
+        own = {"project_id": project_id, "sha": row.sha}
+        if row.sha in longer:
+            connection.execute(sa.delete(table).filter_by(**own))
+            time = None if row.time is None else datetime.fromtimestamp(row.time, UTC)
+            described.append(
+                Ancestor.model_construct(sha=longer[row.sha], parents=parents, time=time, subject=row.subject)
+            )
+        elif parents != row.parents.split():
+            connection.execute(sa.update(table).filter_by(**own), {"parents": " ".join(parents)})
+    query = sa.select(*runs.c["id", "sha", "merge_base"]).filter_by(project_id=project_id)
+    for run_id, sha, fork in connection.execute(query).all():
+        if sha in longer or fork in longer:
+            changes = {"sha": longer.get(sha, sha), "merge_base": longer.get(fork, fork)}
+            connection.execute(sa.update(runs).filter_by(id=run_id), changes)
+    alerts.lengthen_shas(connection, project_id, longer)
+    return described
 
 
 def set_public(database: Database, project: str, public: bool) -> None:

@@ -30,7 +30,8 @@ ROLES = (*_HEADERS, "value", "axis", "ignore")
 # Of several columns for one quantity, the best is taken. The others would count it twice.
 _TYPICAL = ("median", "p50", "", "mean", "avg", "average", "min")
 _STATISTIC = re.compile(
-    r"(?<![a-z0-9])(median|mean|avg|average|min|max|p\d\d+|std|stddev|stdev|sem|cv|iqr|mad|variance)(?![a-z0-9])",
+    r"(?<![a-z0-9])(median|mean|avg|average|min|max|p\d\d+|std|stddev|stdev|sem|cv|iqr|mad|variance"
+    r"|(?<=score )error)(?![a-z0-9])",
     re.IGNORECASE,
 )
 _PLAIN_VALUES = {
@@ -59,11 +60,13 @@ _MEASURES = {
 _MEASURES |= {"mem", "rss", "peak", "cycles", "instructions", "allocations", "allocs"}
 _SETTINGS = {"timeout", "limit", "budget", "interval", "format", "steps", "type", "mode"}
 _NOT_USED = re.compile(
-    r"|notes?|comments?|remarks?|description|subject|message|extra|std_dev|sample|iteration|round|"
+    r"|notes?|comments?|remarks?|description|subject|message|extra|std_dev|outliers|sample|iteration|round|"
     r"run|run_id|job_id|rep|repeat|repetition|trial|index|unnamed_\d+"
 )
 # These may say how a case was measured, or which case it is.
-COUNTS = {
+_DOUBTFUL = {
+    "description",
+    "extra",
     "samples",
     "iterations",
     "iters",
@@ -89,6 +92,8 @@ class Columns(NamedTuple):
     axes: dict[str, int]
     statistics: list[int]  # Numbers that are not stored.
     unused: list[int]
+    doubtful: list[int]  # Unused ones that may tell two cases apart.
+    rivals: list[tuple[int, int]]  # A value's column, and another that could as well be the value.
     told: set[int]
 
 
@@ -111,7 +116,7 @@ def columns_of(header: Sequence[str], told: Mapping[str, str]) -> Columns:
         if role not in roles and (column := next(found, None)) is not None:
             roles[role] = column
 
-    columns = Columns(roles, [], {}, [], [], set(given))
+    columns = Columns(roles, [], {}, [], [], [], [], set(given))
     quantities: dict[str | None, list[tuple[int, Value]]] = {}
     for column, key in enumerate(keys):
         if column in roles.values():
@@ -120,8 +125,10 @@ def columns_of(header: Sequence[str], told: Mapping[str, str]) -> Columns:
         rank, value = _quantity(column, header[column], is_told=use == "value")
         if use == "ignore" or (use is None and _is_unused(key)):
             columns.unused.append(column)
+            if use is None and (key in _DOUBTFUL or (column and not key)):  # pandas' index comes first.
+                columns.doubtful.append(column)
         elif use == "axis" or value is None:
-            columns.axes[key] = column
+            columns.axes[key or f"column{column + 1}"] = column
         elif rank is None:
             columns.statistics.append(column)
         else:
@@ -130,6 +137,13 @@ def columns_of(header: Sequence[str], told: Mapping[str, str]) -> Columns:
         best, *others = (value for _, value in sorted(ranked, key=lambda pair: _preference(pair, keys)))
         columns.values.append(best)
         columns.statistics.extend(other.column for other in others)
+        for other in others:
+            if _STATISTIC.search(header[other.column]) or _is_twin(header, best, other):
+                continue
+            columns.doubtful.append(other.column)
+            is_clear = best.column in given or keys[best.column] == "value"
+            if other.unit and not is_clear and not _STATISTIC.search(header[best.column]):
+                columns.rivals.append((best.column, other.column))
     if len(columns.values) == 1 and columns.values[0].column in given:
         columns.values[0] = columns.values[0]._replace(metric=None)
     return columns
@@ -140,7 +154,13 @@ def key_of(header: str) -> str:
 
 
 def _is_unused(key: str) -> bool:
-    return bool(_NOT_USED.fullmatch(key)) or key in COUNTS or key in _HEADERS["date"].split()
+    return bool(_NOT_USED.fullmatch(key)) or key in _DOUBTFUL or key in _HEADERS["date"].split()
+
+
+def _is_twin(header: Sequence[str], one: Value, other: Value) -> bool:
+    """Whether two columns hold one quantity in two units, as time_ms and time_us do."""
+    stems = {key_of(split_unit(header[value.column])[0]) for value in (one, other)}
+    return bool(one.unit and other.unit) and len(stems) == 1
 
 
 def _preference(ranked: tuple[int, Value], keys: Sequence[str]) -> tuple[int, bool, bool, str]:
