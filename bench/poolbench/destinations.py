@@ -17,15 +17,16 @@ from poolbench.workspace import Workspace
 from poolservice.compare.report import counted
 from poolservice.compare.stored import compare_run
 from poolservice.comparison import Comparison
-from poolservice.errors import ServiceError, Unreachable
+from poolservice.errors import ServiceError, Unavailable
 from poolservice.listings import Receipt
 from poolservice.run_format import Run
+from poolservice.run_parts import upload_bodies
 from poolservice.store import Store, open_store
 from poolservice.store.database import sqlite_url
 
 # Four tries in seven seconds outlast a restart. Sending a run again changes nothing.
 patiently = retry(
-    retry=retry_if_exception_type(Unreachable),
+    retry=retry_if_exception_type(Unavailable),
     stop=stop_after_attempt(4),
     wait=wait_exponential(),
     reraise=True,
@@ -40,6 +41,7 @@ class InDatabase:
     def address(self) -> str:
         return self.store.database.label
 
+    @patiently
     def add(self, run: Run) -> None:
         self.store.add_run(run)
 
@@ -57,7 +59,8 @@ class OnServer:
 
     @patiently
     def add(self, run: Run) -> None:
-        self.client.send(Receipt, "POST", "runs", run.to_json())
+        for body in upload_bodies(run):
+            self.client.send(Receipt, "POST", "runs", body)
 
     @patiently
     def compare(self, run: Run) -> Comparison:
@@ -113,6 +116,6 @@ def deliver(workspace: Workspace, destination: Destination, run: Run) -> None:
     try:
         destination.add(run)
     except ServiceError as error:
-        advice = "The next measuring command sends it, and so does `poolbench upload`"
+        advice = "The next measuring command sends it, and so does `poolbench upload` with the same options"
         raise ToolError(f"{error}\nThe run was not stored. It is kept in {path}\n{advice}") from None
     outbox.drop(path)

@@ -29,16 +29,26 @@ class Outbox:
         return path.with_suffix(".part").replace(path)
 
     def drop(self, path: Path) -> None:
-        path.unlink(missing_ok=True)
-        path.with_suffix(".to").unlink(missing_ok=True)
+        for suffix in (".json", ".to", ".refused"):
+            path.with_suffix(suffix).unlink(missing_ok=True)
 
-    def waiting(self, address: str | None = None) -> list[Path]:
+    def waiting(self, address: str | None = None, *, refused_too: bool = False) -> list[Path]:
         """Return the kept runs: all, or those that were meant for one place."""
         return [
             path
             for path in sorted(self._workspace.root.glob(".poolbench/unsent-*.json"))
-            if address in (None, _address(path))
+            if address is None
+            or (
+                address == self.address_of(path)
+                and (refused_too or not path.with_suffix(".refused").exists())
+            )
         ]
+
+    def address_of(self, path: Path) -> str:
+        try:
+            return path.with_suffix(".to").read_text(encoding="utf-8")
+        except FileNotFoundError:
+            return "an unknown place"
 
     def send(self, receiver: Receiver, paths: Sequence[Path]) -> int:
         """Return how many arrived. One that does not stays, and holds up no other."""
@@ -51,16 +61,9 @@ class Outbox:
             except ServiceError as error:
                 say(f"{path} is still unsent: {error}")
                 if isinstance(error, Conflict | InvalidInput | TooLarge):
-                    path.with_suffix(".to").unlink(missing_ok=True)  # Only `upload` tries it again.
+                    path.with_suffix(".refused").touch()  # Only `upload` tries it again.
                     continue
                 break
             self.drop(path)
             sent += 1
         return sent
-
-
-def _address(path: Path) -> str | None:
-    try:
-        return path.with_suffix(".to").read_text(encoding="utf-8")
-    except FileNotFoundError:
-        return None

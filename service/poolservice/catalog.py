@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import dropwhile, islice
@@ -139,10 +139,7 @@ class Catalog:
         found = [m for m in self.machines.values() if name in (None, m.name) and device in (None, m.device)]
         if not found:
             asked = " with ".join(repr(part) for part in (name, device) if part)
-            raise NotFound(
-                "machine",
-                f"{asked} has no run in this project",
-            )
+            raise NotFound("machine", f"{asked} has no run in this project")
         return sorted(found, key=lambda machine: (machine.name, machine.device))
 
     def one_machine(self, name: str | None, device: str | None, place: str) -> StoredMachine:
@@ -158,13 +155,20 @@ class Catalog:
             raise NotFound("run", f"{run_id!r} {cause}")
         return self.runs[run_id]
 
-    def resolve(self, ref: str, place: str) -> str:
-        """Return the commit that a SHA, its first digits or a branch name means."""
+    def resolve(self, ref: str, place: str, among: Collection[StoredMachine] | None = None) -> str:
+        """Return the commit that a SHA, its first digits or a branch name means.
+
+        A branch means its newest commit that was measured, if possible on one of the machines `among`.
+        """
         prefix = ref.lower()
         if prefix in self.graph.nodes:
             return prefix
         if tips := self.tips(ref):
-            return self.default_line[0] if ref == self.default_branch else self.graph.newest_first(tips)[0]
+            line = self.default_line if ref == self.default_branch else self.graph.history_of(tips)
+            ids = {machine.id for machine in among or ()}
+            own = (sha for sha in line if ids and (ref == self.default_branch or sha in self._tips[ref]))
+            measured = (sha for sha in own for run in self.by_commit.get(sha, ()) if run.machine_id in ids)
+            return next(measured, line[0])
         found = [sha for sha in self.graph.nodes if len(prefix) >= _MIN_SHA_PREFIX and sha.startswith(prefix)]
         if len(found) > 1:
             raise InvalidInput(place, f"{ref!r} starts {len(found)} commits; give more digits")

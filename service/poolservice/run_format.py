@@ -25,6 +25,7 @@ from poolservice.fields import Params as Params
 from poolservice.kernel_facts import KernelFacts
 
 CONTROL_IMPL = "torch"
+SHARD_PATTERN = r"^[1-9][0-9]{0,3}/[1-9][0-9]{0,3}$"
 LEAST_SAMPLE = 1e-24  # In a ratio it stands in for 0, which a count of allocations may be.
 _OUT_OF_RANGE = "samples must lie between 1e-24 and 1e24"
 _SECONDS_PER_UNIT = {"ms": 1e-3, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ns": 1e-9}
@@ -71,7 +72,7 @@ Processes = Annotated[
 _DURATIONS = TypeAdapter(Processes[Duration])
 Rate = Annotated[float, Field(ge=1, le=1e24, allow_inf_nan=False)]
 ByteCount = Annotated[int, Field(ge=0, lt=2**63)]
-Shard = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,3}/[1-9][0-9]{0,3}$"), AfterValidator(_check_shard)]
+Shard = Annotated[str, Field(pattern=SHARD_PATTERN), AfterValidator(_check_shard)]
 Status = Literal["ok", "wrong", "failed"]
 Role = Literal["subject", "control", "peer"]
 Better = Literal["lower", "higher"]

@@ -14,6 +14,7 @@ from poolbench.errors import ToolError
 from poolbench.outbox import Outbox
 from poolbench.workspace import Workspace
 from pooldash.server import create_app
+from poolservice import limits
 from poolservice.errors import Unavailable
 from poolservice.run_format import Machine, Result, Run, parse_run
 from poolservice.store import Store, open_store
@@ -32,7 +33,8 @@ def stored(store):
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(OnServer.add.retry, "wait", wait_none())
+    for kind in (InDatabase, OnServer):
+        monkeypatch.setattr(kind.add.retry, "wait", wait_none())
     return Workspace(tmp_path)
 
 
@@ -53,6 +55,8 @@ def test_a_run_that_no_server_took_goes_only_where_it_is_told(workspace, databas
         with client, pytest.raises(ToolError, match=r"(?s)cannot reach.*kept in"):
             deliver(workspace, OnServer(client), run_named("1"))
     assert parse_run((workspace.state_folder / "unsent-1.json").read_text()) == run_named("1")
+    with pytest.raises(ToolError, match=f"Give --server or --db for those meant for {client.url}"):
+        CliRunner().invoke(app, ["upload"], catch_exceptions=False)
     with open_destination(workspace, database_url, None) as elsewhere:
         assert stored(elsewhere.store) == []
         done = CliRunner().invoke(app, ["upload", "--db", database_url], catch_exceptions=False)
@@ -80,7 +84,22 @@ def test_a_refused_run_is_kept_and_holds_up_no_other(workspace, database_url, mo
     assert [path.name for path in Outbox(workspace).waiting()] == ["unsent-1.json"]
 
 
-def test_an_upload_outlasts_a_short_outage(workspace, tmp_path, monkeypatch):
+@pytest.fixture
+def store(tmp_path):
+    with open_store(f"sqlite:///{tmp_path}/server.db") as opened:
+        yield opened
+
+
+@pytest.fixture
+def server(store, monkeypatch):
+    with Connection("http://127.0.0.1") as client:
+        headers = {"Authorization": f"Bearer {store.create_token('ci')}"}
+        monkeypatch.setattr(client, "_http", TestClient(create_app(store), client.url, headers=headers))
+        yield OnServer(client)
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_an_upload_outlasts_a_short_outage(workspace, store, server, monkeypatch, is_remote):
     outages, add_run = [1, 2], Store.add_run
 
     def add_unless_down(store, run):
@@ -89,9 +108,32 @@ def test_an_upload_outlasts_a_short_outage(workspace, tmp_path, monkeypatch):
         return add_run(store, run)
 
     monkeypatch.setattr(Store, "add_run", add_unless_down)
-    with open_store(f"sqlite:///{tmp_path}/server.db") as store:
-        with Connection("http://127.0.0.1") as client:
-            headers = {"Authorization": f"Bearer {store.create_token('ci')}"}
-            monkeypatch.setattr(client, "_http", TestClient(create_app(store), client.url, headers=headers))
-            deliver(workspace, OnServer(client), run_named("1"))
-        assert (outages, stored(store)) == ([], ["1"])
+    deliver(workspace, server if is_remote else InDatabase(store), run_named("1"))
+    assert (outages, stored(store)) == ([], ["1"])
+
+
+@pytest.mark.parametrize("shard", [{}, {"group": "job", "shard": "1/2"}])
+def test_a_run_too_large_for_one_upload_arrives_in_parts(workspace, store, server, monkeypatch, shard):
+    def side(sha, names, time):
+        samples = [[time + process / 1000] for process in range(6)]
+        cases = [(name, impl) for name in names for impl in ("mine", "torch")]
+        return {
+            "commit": {"sha": sha},
+            "results": [{"name": n, "impl": i, "samples": samples} for n, i in cases],
+        }
+
+    about = {"id": "1", "project": "demo", "machine": {"name": "m"}, **shard}
+    run = Run(**about, **side("bbbb", "abcdef", 1.5), base=side("aaaa", "bcdefg", 1.0))
+    monkeypatch.setattr(limits, "BODY_BYTES", len(run.to_json()) // 2)
+    for _ in range(2):
+        deliver(workspace, server, run)
+    assert list(dict.fromkeys(stored(store))) == ["1#1/3", "1#2/3", "1#3/3"]
+    found = server.compare(run)
+    assert {case.name: case.verdict for case in found.cases} == {
+        "a": "added",
+        **dict.fromkeys("bcdef", "regressed"),
+        "g": "removed",
+    }
+    assert len(found.peers) == 7
+    store.withdraw_run("demo", "1#2/3")
+    assert server.compare(run).headline.startswith("Incomplete")

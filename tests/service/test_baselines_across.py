@@ -4,7 +4,13 @@ import pytest
 from service_kit import add, as_run, compare, document, matrix, read_history, result, sha, side, verdicts
 
 from poolservice.catalog import catalog_of
-from poolservice.compare.stored import carry_out, compare_group, compare_run, prepare_machines
+from poolservice.compare.stored import (
+    carry_out,
+    compare_commits,
+    compare_group,
+    compare_run,
+    prepare_machines,
+)
 from poolservice.errors import InvalidInput, NotFound
 from poolservice.run_format import Ancestor
 
@@ -129,3 +135,35 @@ def test_shards_are_judged_together(store, paired):
     assert sum(compare_run(store, "p", shards[0].id).summary.values()) == 12
     found = compare_group(store, "p", "job")
     assert (found.summary["regressed"], len(found.cases)) == (6, 24)
+
+
+@pytest.mark.parametrize("other_is_sharded", [False, True])
+def test_another_machines_job_does_not_stand_in_for_a_missing_shard(store, other_is_sharded):
+    for machine in (H100, H200):
+        add(store, 1, None, {"a": 100, "b": 50, "gone": 9}, machine=machine)
+    for index, cases in enumerate(({"a": 100}, {"b": 50}), 1):
+        label = {"group": "h100", "shard": f"{index}/2"} if other_is_sharded else {}
+        add(store, 2, 1, cases, machine=H100, **label)
+    add(store, 2, 1, {"a": 100}, machine=H200, group="h200", shard="1/2")
+    found = compare(store, 2)
+    assert (found.outcome, found.headline.split(".")[0]) == (
+        "undecided",
+        "Incomplete: shard 2 of 2 is missing",
+    )
+    add(store, 2, 1, {"b": 50}, machine=H200, group="h200", shard="2/2")
+    found = compare(store, 2)
+    assert ("Incomplete" in found.headline, found.summary["removed"]) == (False, 2)
+
+
+def test_a_branch_means_its_newest_commit_on_the_machine_that_is_named(store):
+    nightly = {"name": "nightly"}
+    for number in range(1, 5):
+        add(store, number, number - 1 or None, 100)
+    add(store, 1, None, 100, machine=nightly)
+    add(store, 3, 2, 130, machine=nightly)
+    add(store, "pr", 4, 100, branch="topic")
+    found = compare_commits(store, "p", "main", machine="nightly")
+    assert (found.head.sha, found.base.sha, found.outcome) == (sha(3), sha(1), "regressed")
+    assert compare_commits(store, "p", "main").head.sha == sha(4)
+    with pytest.raises(NotFound, match="no run of a clean tree on 'nightly'"):
+        compare_commits(store, "p", "topic", machine="nightly")

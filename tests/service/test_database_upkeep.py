@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -190,10 +191,48 @@ def test_an_archived_series_that_is_still_measured_is_still_judged(store, databa
 
 def test_commands_do_not_guess(store, database_url):
     add(store, 1, None, 100)
-    with pytest.raises(ToolError, match="say which series"):
+    with pytest.raises(ServiceError, match="say which series"):
         db(database_url, "archive")
     add(store, 1, None, 100, project="q")
     with pytest.raises(ToolError, match="give --project: the database has p, q"):
         db(database_url, "archive", "--name", "a")
     db(database_url, "archive", "--name", "a", "--project", "q")
     assert (read_history(store, "p").total, read_history(store, "q").total) == (1, 0)
+
+
+def test_a_database_that_cannot_serve_is_refused_by_its_cause(postgres, tmp_path):
+    with sqlite3.connect(tmp_path / "shop.db") as shop:
+        shop.execute("CREATE TABLE projects (title TEXT)")
+    postgres.execute("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+    causes = {
+        sqlite_url(tmp_path / "shop.db"): "another program's table 'projects'",
+        postgres.url("latin"): "its encoding, LATIN1",
+        postgres.url("latin?ssl=on"): 'invalid connection option "ssl"',
+    }
+    for url, cause in causes.items():
+        with pytest.raises(ServiceError, match=cause):
+            open_store(url)
+        with pytest.raises(ServiceError, match=cause):
+            db(url, "restore", RELEASED / "0001.db")
+    with pytest.raises(NotFound, match="no such folder"):
+        db(sqlite_url(tmp_path / "shop.db"), "backup", tmp_path / "missing/backup.db")
+
+
+def test_writers_see_each_other_whatever_isolation_postgres_defaults_to(postgres):
+    with postgres.database() as url:
+        postgres.execute(
+            f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_isolation = serializable"
+        )
+        with open_store(url) as store, store.database.writing("any") as connection:
+            assert connection.exec_driver_sql("SHOW transaction_isolation").scalar() == "read committed"
+
+
+def test_a_withdrawn_run_does_not_fix_its_commits_parents(store):
+    add(store, 1, None, 100)
+    add(store, 2, 1, 130)
+    bad = add(store, 3, 1, 130)
+    add(store, 4, 3, 130, ancestors=[(3, 2)])
+    assert compare(store, 3).base.sha == sha(1)
+    store.withdraw_run("p", bad.id)
+    add(store, 3, 2, 130)
+    assert (compare(store, 3).base.sha, verdicts(compare(store, 3))) == (sha(2), {"a": "unchanged"})

@@ -126,8 +126,6 @@ def archive(
     db: options.Db = None,
 ) -> None:
     """Take series out of lists and alerts. Their results stay."""
-    if idle_days is None and not (name or impl or param or machine):
-        raise ToolError("say which series: --idle-days, --name, --impl, --param or --machine")
     with _opened(db, project) as (store, project):
         _set_archived(store, project, True, idle_days, name, impl, param, machine)
 
@@ -157,23 +155,15 @@ def _set_archived(
     machine: str | None,
 ) -> None:
     from poolbench.progress import printable
-    from poolservice.archiving import recently_measured
+    from poolservice.archiving import set_archived
     from poolservice.browsing import Selection
-    from poolservice.catalog import catalog_of
     from poolservice.measurements import format_params
 
     selection = Selection(name=name, impl=impl, param=params or (), machine=machine)
-    with store.reader() as reader:
-        catalog = catalog_of(reader, project)
-        changing = selection.series(reader, catalog, archived=not archived)
-        if idle_days is not None:
-            recent = recently_measured(reader, catalog, idle_days)
-            changing = [series for series in changing if series.id not in recent]
-    count = store.set_archived(project, [series.id for series in changing], archived)
-    for series in changing[:_LISTED]:
-        where = catalog.machines[series.machine_id].name
-        print(printable(f"{series.name} {format_params(series.params)} ({series.impl} on {where})"))
-    print(f"{'Archived' if archived else 'Brought back'} {count:,} series")
+    changed = set_archived(store, project, selection, archived, idle_days)
+    for series, where in changed[:_LISTED]:
+        print(printable(f"{series.name} {format_params(series.params)} ({series.impl} on {where.name})"))
+    print(f"{'Archived' if archived else 'Brought back'} {len(changed):,} series")
 
 
 @commands.command()
@@ -187,6 +177,10 @@ def upload(db: options.Db = None, server: options.Server = None) -> None:
     workspace = Workspace(Path.cwd())
     outbox = Outbox(workspace)
     with connect(workspace, db, server) as destination:
-        print(f"Sent {counted(outbox.send(destination, outbox.waiting()), 'run')}")
+        # Unasked, the file in .poolbench/ must not swallow a run that a server is waiting for.
+        paths = outbox.waiting(None if db or server else destination.address, refused_too=True)
+        print(f"Sent {counted(outbox.send(destination, paths), 'run')}")
     if left := outbox.waiting():
-        raise ToolError(f"{counted(len(left), 'run')} could not be sent")
+        others = sorted({outbox.address_of(path) for path in left if path not in paths})
+        advice = f". Give --server or --db for those meant for {', '.join(others)}" if others else ""
+        raise ToolError(f"{counted(len(left), 'run')} could not be sent{advice}")

@@ -10,9 +10,8 @@ from fastapi.responses import StreamingResponse
 from poolservice import browsing
 from poolservice.api.needs import Cases, Paging, ReadableProject, Ref, TheStore, WritableProject
 from poolservice.api.replies import CSV, TOTAL, Format, csv_stream, errors, json_reply, list_reply
-from poolservice.archiving import recently_measured
+from poolservice.archiving import set_archived
 from poolservice.catalog import catalog_of
-from poolservice.errors import InvalidInput
 from poolservice.history import History, SeriesHistory, histories
 from poolservice.history_table import history_columns, history_rows
 from poolservice.listings import Changed, SeriesChange, SeriesInfo, SeriesList
@@ -50,14 +49,7 @@ def change_series(
     ] = None,
 ) -> Changed:
     """Take the matching series out of lists and alerts, or bring them back."""
-    if change.archived and cases == browsing.Selection() and idle_days is None:
-        raise InvalidInput("name", "say which series: name, impl, param, machine, device or idle_days")
-    with store.reader() as reader:
-        catalog = catalog_of(reader, project)
-        spared = set() if idle_days is None else recently_measured(reader, catalog, idle_days)
-        found = cases.series(reader, catalog, not change.archived)
-    series_ids = [series.id for series in found if series.id not in spared]
-    return Changed(changed=store.set_archived(project, series_ids, change.archived))
+    return Changed(changed=len(set_archived(store, project, cases, change.archived, idle_days)))
 
 
 @router.get("/history", response_model=History, responses=CSV)

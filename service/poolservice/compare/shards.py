@@ -30,22 +30,28 @@ def compare_parts(runs: Sequence[Run]) -> Comparison:
     return build_comparison(found[0].project, found[0].head, machines, cases, notes=[])
 
 
-def with_missing_shards(comparison: Comparison, shards: Iterable[str | None]) -> Comparison:
-    """A job that lacks a shard cannot pass. `shards` are the runs' own, such as "2/4", oldest first."""
-    numbered = [tuple(map(int, shard.split("/"))) for shard in shards if shard]
-    count = numbered[-1][1] if numbered else 0
-    present = {index for index, of in numbered if of == count}
-    missing = [str(index) for index in range(1, count + 1) if index not in present]
-    if not missing:
+def with_missing_shards(comparison: Comparison, *jobs: Iterable[str | None]) -> Comparison:
+    """A job that lacks a shard cannot pass. Each is its runs' shards, such as "2/4", oldest first."""
+    lack = next(filter(None, map(_lack, jobs)), None)
+    if lack is None:
         return comparison
-    names = ", ".join(missing[:_MOST_NAMED]) + (" and more" if missing[_MOST_NAMED:] else "")
-    lack = f"shards {names} of {count} are" if missing[1:] else f"shard {names} of {count} is"
     return comparison.model_copy(
         update={
             "headline": f"Incomplete: {lack} missing. {comparison.headline}",
             "outcome": comparison.outcome if comparison.outcome in ("broken", "regressed") else "undecided",
         }
     )
+
+
+def _lack(shards: Iterable[str | None]) -> str | None:
+    numbered = [tuple(map(int, shard.split("/"))) for shard in shards if shard]
+    count = numbered[-1][1] if numbered else 0
+    present = {index for index, of in numbered if of == count}
+    missing = [str(index) for index in range(1, count + 1) if index not in present]
+    if not missing:
+        return None
+    names = ", ".join(missing[:_MOST_NAMED]) + (" and more" if missing[_MOST_NAMED:] else "")
+    return f"shards {names} of {count} are" if missing[1:] else f"shard {names} of {count} is"
 
 
 def join_runs(runs: Iterable[Run]) -> list[Run]:

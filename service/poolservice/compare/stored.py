@@ -13,6 +13,7 @@ from poolservice.compare.shards import with_missing_shards
 from poolservice.comparison import Comparison, MachineBaseline, Revision
 from poolservice.errors import NotFound
 from poolservice.run_format import Result
+from poolservice.run_parts import part_number
 from poolservice.store import Store
 from poolservice.store.reader import Reader
 from poolservice.store.records import StoredMachine, StoredRun
@@ -48,11 +49,17 @@ def prepare_commits(
     machine: str | None = None,
     device: str | None = None,
 ) -> tuple[Revision, list[Plan]]:
-    sha = catalog.resolve(head, "head")
-    plans = plan_commit(catalog, sha, catalog.resolve(base, "base") if base else None, machine, device)
-    runs = [run for run in catalog.by_commit[sha] if run.side != "base"]
-    if all(run.shard for run in runs):
-        plans = _of_shards(plans, runs)
+    among = catalog.machines_named(machine, device) if machine or device else None
+    sha = catalog.resolve(head, "head", among)
+    base_sha = catalog.resolve(base, "base", among) if base else None
+    runs = [run for run in catalog.by_commit.get(sha, ()) if run.side != "base"]
+    plans = []
+    for plan in plan_commit(catalog, sha, base_sha, machine, device):
+        # Another machine's shards fill this one's gaps only if they are of the same job.
+        own = [run for run in runs if run.machine_id == plan.machine.id]
+        groups = {run.shard_group for run in own}
+        job = [run for run in runs if run.shard_group in groups]
+        plans.append(_of_shards(plan, job) if all(run.shard for run in own) else plan)
     return catalog.revision(sha), plans
 
 
@@ -66,9 +73,13 @@ def prepare_machines(
 
 
 def prepare_run(catalog: Catalog, run_id: str) -> tuple[Revision, list[Plan]]:
-    run = catalog.run(run_id)
-    plan = plan_runs(catalog, [run])._replace(is_part=run.shard_group is not None)
-    return catalog.revision(run.sha, run), [plan]
+    """A run that was too large for one upload is stored in parts, which are judged together."""
+    names = () if run_id in catalog.runs else catalog.runs
+    parts = {number: catalog.runs[name] for name in names if (number := part_number(name, run_id))}
+    first, *others = list(parts.values()) or [catalog.run(run_id)]
+    is_part = first.shard_group is not None and not (parts and first.shard_group == run_id)
+    plan = plan_runs(catalog, [first, *others])._replace(is_part=is_part, shards=tuple(parts))
+    return catalog.revision(first.sha, first), [plan]
 
 
 def prepare_group(catalog: Catalog, group: str) -> tuple[Revision, list[Plan]]:
@@ -84,12 +95,12 @@ def prepare_group(catalog: Catalog, group: str) -> tuple[Revision, list[Plan]]:
     shards = [run for run in shards if subject_of(run) == subject_of(shards[-1])]
     machine_ids = dict.fromkeys(run.machine_id for run in shards)
     plans = [plan_runs(catalog, [run for run in shards if run.machine_id == found]) for found in machine_ids]
-    return catalog.revision(shards[-1].sha, shards[-1]), _of_shards(plans, shards)
+    return catalog.revision(shards[-1].sha, shards[-1]), [_of_shards(plan, shards) for plan in plans]
 
 
-def _of_shards(plans: Sequence[Plan], runs: Sequence[StoredRun]) -> list[Plan]:
+def _of_shards(plan: Plan, runs: Sequence[StoredRun]) -> Plan:
     is_spread = len({run.machine_id for run in runs}) > 1
-    return [plan._replace(is_part=is_spread, shards=tuple(run.shard for run in runs)) for plan in plans]
+    return plan._replace(is_part=is_spread, shards=tuple(run.shard for run in runs))
 
 
 def carry_out(reader: Reader, catalog: Catalog, head: Revision, plans: Sequence[Plan]) -> Comparison:
@@ -118,7 +129,7 @@ def carry_out(reader: Reader, catalog: Catalog, head: Revision, plans: Sequence[
             attach_kernel_changes(
                 comparison, before_kernels, after_kernels, (plan.machine.name, plan.machine.device)
             )
-    return with_missing_shards(comparison, plans[0].shards)
+    return with_missing_shards(comparison, *(plan.shards for plan in plans))
 
 
 def _paired_results(reader: Reader, pairs: Iterable[Pair]) -> tuple[dict[int, Result], dict[int, Result]]:

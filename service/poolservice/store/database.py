@@ -13,7 +13,8 @@ import sqlalchemy as sa
 from filelock import FileLock
 from pydantic_core import from_json
 
-from poolservice.errors import InvalidInput, NotFound, Unavailable
+from poolservice.errors import Conflict, InvalidInput, NotFound, Unavailable
+from poolservice.store.schema import metadata
 
 MIGRATIONS = Path(__file__).parent.parent / "migrations"
 _SQLITE_WAIT_S = 60
@@ -144,6 +145,8 @@ class Database:
 def migrate(connection: sa.Connection, revision: str) -> None:
     from alembic import command, config, util
 
+    if revision_of(connection) is None:
+        _require_room(connection)
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     try:
@@ -152,6 +155,17 @@ def migrate(connection: sa.Connection, revision: str) -> None:
         unknown = revision_of(connection) if revision == "head" else revision
         cause = f"its schema ({unknown}) is unknown to this version; upgrade poolbench"
         raise Unavailable("database", cause) from error
+
+
+def _require_room(connection: sa.Connection) -> None:
+    if taken := sorted(metadata.tables.keys() & set(sa.inspect(connection).get_table_names())):
+        cause = f"it has another program's table {taken[0]!r}; give poolbench a database of its own"
+        raise Conflict("database", cause)
+    if connection.dialect.name == "postgresql":
+        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            cause = f"its encoding, {encoding}, cannot hold every name; create it with ENCODING 'UTF8'"
+            raise InvalidInput("database", cause)
 
 
 def newest_revision() -> str:
@@ -193,10 +207,16 @@ def _create_engine(text: str, must_exist: bool, as_found: bool) -> sa.Engine:
 
 
 def _postgres_engine(url: sa.URL) -> sa.Engine:
+    from psycopg import ProgrammingError, conninfo
     from psycopg.types.array import ListBinaryDumper
 
     url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
-    engine = sa.create_engine(url, pool_pre_ping=True, **_ENGINE_OPTIONS)
+    try:
+        conninfo.make_conninfo(**dict.fromkeys(url.query, ""))
+    except ProgrammingError as error:
+        raise InvalidInput("database URL", str(error).strip()) from None
+    # Under a stricter default, a writer would not see what the one before it wrote.
+    engine = sa.create_engine(url, pool_pre_ping=True, isolation_level="READ COMMITTED", **_ENGINE_OPTIONS)
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _record: Any) -> None:

@@ -163,13 +163,16 @@ def _find_or_add(connection: sa.Connection, table: sa.Table, **values: Any) -> i
 def add_commits(connection: sa.Connection, project_id: int, run_id: int, commits: Sequence[Ancestor]) -> bool:
     """Add new commits, and fill in what was unknown: a shallow clone hides its last commit's parents.
 
-    Return whether anything changed.
+    What a withdrawn run said gives way. Return whether anything changed.
     """
     table = schema.commits
     query = sa.select(table).filter_by(project_id=project_id)
     found = rows_where_in(connection, query, table.c.sha, [commit.sha for commit in commits])
     stored = {row.sha: row._asdict() for row in found}
     merged = dict(stored)
+    withdrawn = sa.select(schema.runs.c.id).filter_by(withdrawn=True)
+    tellers = list({row.told_by for row in found})
+    doubted = {row.id for row in rows_where_in(connection, withdrawn, schema.runs.c.id, tellers)}
     for commit in commits:
         told = {
             "project_id": project_id,
@@ -180,7 +183,10 @@ def add_commits(connection: sa.Connection, project_id: int, run_id: int, commits
         }
         known = merged.get(commit.sha, told)
         # Only git knows parents, and its word counts more than the date of another tool's measurement.
-        first, second = (told, known) if commit.parents and not known["parents"] else (known, told)
+        is_better = bool(commit.parents) > bool(known["parents"]) or (
+            known.get("told_by") in doubted and bool(commit.parents) == bool(known["parents"])
+        )
+        first, second = (told, known) if is_better else (known, told)
         merged[commit.sha] = known | {column: first[column] or second[column] for column in told}
     if new := [row | {"told_by": run_id} for sha, row in merged.items() if sha not in stored]:
         connection.execute(sa.insert(table), new)

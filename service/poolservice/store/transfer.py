@@ -7,7 +7,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from poolservice.errors import Conflict, InvalidInput
+from poolservice.errors import Conflict, InvalidInput, NotFound
 from poolservice.store import schema
 from poolservice.store.database import Database, insert_rows, migrate, revision_of, sqlite_url
 
@@ -18,6 +18,8 @@ def back_up(url: str, file: Path) -> int:
     """Write one state of a database, in use or not, to a new file. Return the number of results."""
     if os.path.lexists(file):
         raise Conflict(str(file), "it exists already; a backup never replaces a file")
+    if not file.parent.is_dir():
+        raise NotFound(str(file.parent), "there is no such folder")
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=f".{file.name}.") as folder:
         unfinished = Path(folder, "backup")
         unfinished.touch(0o600)  # It holds the addresses of webhooks.
@@ -46,6 +48,8 @@ def _lay_out(target: Database, connection: sa.Connection, revision: str) -> list
         found.reflect(connection, only=lambda name, _: name in schema.metadata.tables)
         if any(connection.execute(sa.select(table).limit(1)).first() for table in found.sorted_tables):
             raise Conflict(target.label, "it holds runs, tokens or webhooks already; name an empty database")
+        if connection.dialect.name == "postgresql":  # The source may be this very database.
+            connection.exec_driver_sql("SET LOCAL lock_timeout = '10s'")
         found.drop_all(connection)
         connection.exec_driver_sql("DROP TABLE alembic_version")
     others = {"alembic_version", *sa.inspect(connection).get_table_names()}
