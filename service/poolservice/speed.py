@@ -25,6 +25,7 @@ class CaseSpeed(BaseModel):
     params: dict[str, Any]
     status: Status
     error: str | None
+    bytes_moved: int | None
     is_tiny: bool
     seconds: float | None
     peers: dict[str, float] = Field(description="Each peer's time. Eager torch is one of them.")
@@ -118,6 +119,7 @@ def _case_speed(row: Measurement, others: dict[str, float], on_gpu: bool) -> Cas
         params=result.params,
         status=result.status,
         error=result.error,
+        bytes_moved=result.bytes_moved,
         is_tiny=is_tiny,
         seconds=row.value,
         peers=peers,
