@@ -43,6 +43,7 @@ VARIANTS = {
     "direct-repeated-pixels": (PIXELS, (2, 24, 11, 50), (5, 5, 2)),
     "direct-adaptive": (PIXELS, (2, 37, 10, 11), [7, 4]),
     "direct-wide-pixels": (PIXELS, (2, 96, 9, 21), (3, 2, 1)),
+    "direct-asking-ahead": (PIXELS, (1, 260, 7, 9), (3, 2, 1)),
     "small-planes": (PIXELS, (23, 20, 5, 6), (3, 2, 1)),
     "small-planes-narrow-pixels": (PIXELS, (1501, 3, 4, 3, 5), (2, 2, 1)),
     "small-planes-under-a-vector": (PIXELS, (45, 2, 3), [1]),
@@ -138,7 +139,7 @@ def test_results_that_go_past_the_cache_are_those_of_a_small_batch(op, layout, d
         return values.detach(), *torch.autograd.grad(values, inputs, values.detach())
 
     def repeated(tensor):
-        return torch.cat([tensor] * (26_000_000 // small[0].nbytes))
+        return torch.cat([tensor] * (18_000_000 // small[0].nbytes))
 
     small = [make((2, *shape), dtype, "randn", layout, seed=seed) for seed in range(1 if args else 2)]
     with threads(3):

@@ -88,15 +88,14 @@ template <class Op>
   const Tag row_tag = Op::join(rows.tags[0], strip.shift);
   const bool near_end = op.channels < kLanes && lines != end_line &&
                         end_line[-1].offset + strip.sources * op.channels + kLanes > source.size;
-  // Groups of channels hop between a window's pixels, and the processor's prefetcher loses track.
-  const Axis &height = op.axes[kHeight], &width = op.axes[kWidth];
-  const bool hops = !Op::kBackward && op.channels >= kAbreast * kLanes && (width.adaptive || width.stride > 1);
-  const int64_t fresh_lines = height.adaptive || op.axes[kDepth].kernel > 1 ? end_line - lines : height.stride;
-  const int64_t fresh_columns = width.adaptive ? width.kernel : width.stride;
-  const int64_t ahead = larger<int64_t>(kPrefetchBytes / 2 / sizeof(Element), fresh_columns * op.channels);
+  // Groups of channels hop between a window's pixels. Where those are wide, the processor's prefetcher loses track.
+  const int64_t fresh_columns = op.axes[kWidth].stride;
+  const int64_t fresh_lines = op.axes[kDepth].kernel > 1 ? end_line - lines : op.axes[kHeight].stride;
+  const bool hops = !Op::kBackward && op.channels * sizeof(Element) >= 1024 && fresh_columns > 1;
+  const int64_t ahead = hops ? smaller(fresh_columns, op.sources(kWidth)) * op.channels : 0;
   for (const Run run : strip.runs()) {
     Line<Tag> taps[kMostDirectTaps<Op>];  // from a window's first column
-    int64_t fresh[kMostDirectTaps<Op>];   // what no earlier window has read, a little further along
+    int64_t fresh[kMostDirectTaps<Op>];   // what no earlier window has read, one window further along
     int64_t count = 0, fresh_count = 0;
     for (const auto* line = lines; line != end_line; ++line) {
       const Tag line_tag = Op::kReadsTaps ? Op::join(line->tag, row_tag) : line->tag;

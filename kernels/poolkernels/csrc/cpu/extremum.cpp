@@ -54,6 +54,8 @@ void forward_rows(View a, View b, Element* result, int64_t rows, int64_t length,
     const bool streams_row = streams && starts_a_line(result);
     int64_t at = 0;
     for (; at + group <= length; at += group) {
+      if (!streams_row)
+        unrolled<lines>([&](auto i) POOL_LAMBDA { prefetch(result + at + i * kLineElements, kPrefetchBytes / 2); });
       Register chosen[group / kRegisterElements];
       constexpr int registers = sizeof chosen / sizeof *chosen;
       unrolled<registers>([&](auto i)
@@ -228,6 +230,13 @@ void run_range(const ExtremumCall& call, int64_t at, int64_t end, bool streams) 
 
 void run_extremum(const pool::ExtremumCall& call, pool::Host& host) {
   using namespace pool::cpu;
+  const bool is_flat =
+      call.dims == 1 && call.source_strides[0][0] == 1 && call.source_strides[1][0] == 1 && call.result_strides[0] == 1;
+  // A tiny call would feel the set-up of blocks.
+  if (is_flat && !call.backward && call.sizes[0] <= kBlockElements) {
+    const auto view = [&](int i) { return View{static_cast<const Element*>(call.sources[i]), 1, 0}; };
+    return forward(call.minimum, view(0), view(1), static_cast<Element*>(call.results[0]), 1, call.sizes[0], false);
+  }
   // Broadcast dimensions do not count.
   const auto elements = [&](const int64_t* strides) {
     int64_t count = 1;

@@ -99,7 +99,8 @@ class Scatter {
     const int64_t span = smaller((axis.kernel - 1) * axis.dilation + 1, axis.input);
     const bool apart = !axis.adaptive && span <= stride && axis.padding == 0;
     const double spans = smaller(64.0 * g_.output_pixels() / pixels, 16.0);
-    const int64_t wanted = larger(kCellsPerPiece / (slab * g_.channels), apart ? 1 : 1 + int64_t(spans * span));
+    const int64_t cells = larger(kCellsPerPiece, smaller(64 * g_.channels, 8 * kCellsPerPiece));
+    const int64_t wanted = larger(cells / (slab * g_.channels), apart ? 1 : 1 + int64_t(spans * span));
     const int64_t even = ceil_div(ceil_div(axis.input, ceil_div(axis.input, wanted)), stride) * stride;
     const int64_t slabs = smaller(even, ceil_div(axis.input, ceil_div<int64_t>(threads, g_.planes)));
     return smaller(slabs * slab, most < slab ? most : most / slab * slab);

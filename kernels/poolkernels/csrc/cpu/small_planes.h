@@ -6,7 +6,7 @@
 
 namespace pool::cpu {
 
-inline constexpr int64_t kMostTabledTaps = 1 << 14;
+inline constexpr int64_t kMostTabledTaps = 1 << 15;
 
 template <class Op>
 class PlaneTable {

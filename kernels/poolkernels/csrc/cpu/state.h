@@ -94,7 +94,10 @@ class Results {
   template <class State, int Count>
   POOL_INLINE void put_apart(int64_t at, int64_t step, const State (&states)[Count]) const {
     each_part(states, [&](auto* to, const auto& part) POOL_LAMBDA {
-      unrolled<Count>([&](auto i) POOL_LAMBDA { store<Rounds>(to + at + i * step, part(i)); });
+      unrolled<Count>([&](auto i) POOL_LAMBDA {
+        if (sizeof *to > 1) prefetch(to + at + i * step, kPrefetchBytes / 2);
+        store<Rounds>(to + at + i * step, part(i));
+      });
     });
   }
 

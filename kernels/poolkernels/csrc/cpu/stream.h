@@ -9,12 +9,12 @@
 namespace pool::cpu {
 
 inline constexpr int64_t kLineBytes = 64, kLineElements = kLineBytes / sizeof(Element);
-// About what a core can keep in the last cache.
-inline constexpr int64_t kCachedBytes = 24 << 20;
+// From these sizes on, streaming was faster beside a last cache of 32 MB: of a result, and of all that a call moves.
+inline constexpr int64_t kLargeResult = (16 << 20) / sizeof(Element), kLargeCall = (26 << 20) / sizeof(Element);
 
 POOL_INLINE bool is_worth_streaming([[maybe_unused]] int64_t written, [[maybe_unused]] int64_t read) {
 #if defined(POOL_AVX2) || defined(POOL_AVX512)
-  return (written + read) * int64_t{sizeof(Element)} >= kCachedBytes && 2 * written >= read;
+  return written >= kLargeResult || (written + read >= kLargeCall && 2 * written >= read);
 #else
   return false;
 #endif

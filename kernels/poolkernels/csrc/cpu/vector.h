@@ -37,6 +37,7 @@ inline constexpr int kBlockLanes = 16 / sizeof(Lane);
 template <class T>
 struct VectorOf {
   typedef T type __attribute__((vector_size(kLanes * sizeof(T))));
+  typedef T unaligned __attribute__((vector_size(kLanes * sizeof(T)), aligned(1), may_alias));
 };
 template <class T>
 using Vector = typename VectorOf<T>::type;
@@ -50,16 +51,15 @@ POOL_INLINE Vector<T> splat(T value) {
   return value - Vector<T>{};
 }
 
+// Through memcpy, GCC would see integers, and carry both those and the floats round a loop.
 template <class T>
 POOL_INLINE Vector<T> read(const T* from) {
-  Vector<T> vector;
-  __builtin_memcpy(&vector, from, sizeof vector);
-  return vector;
+  return *reinterpret_cast<const typename VectorOf<T>::unaligned*>(from);
 }
 
 template <class T>
 POOL_INLINE void write(T* to, Vector<T> vector) {
-  __builtin_memcpy(to, &vector, sizeof vector);
+  *reinterpret_cast<typename VectorOf<T>::unaligned*>(to) = vector;
 }
 
 // How far ahead of a stream to ask for memory. Kernels that work in phases leave the hardware's prefetcher behind.
