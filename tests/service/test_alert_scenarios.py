@@ -268,8 +268,10 @@ def test_faint_steps_that_move_as_data_arrives_never_alert_twice(store, seed):
 @pytest.mark.parametrize("seed", range(2))
 def test_whatever_happens_notes_and_confirmations_stay_and_a_commit_has_one_alert(store, seed):
     rng, names = np.random.default_rng(seed), "abcde"
-    jumps = (rng.random((45, 1)) < 0.12) * (rng.random((45, 5)) < 0.6) * rng.choice([0.04, 0.3, -0.3], (45, 1))
-    levels = 100 * np.exp(np.cumsum(jumps + [0.006, 0, 0, 0, 0], axis=0))
+    jumps = (
+        (rng.random((45, 1)) < 0.12) * (rng.random((45, 5)) < 0.6) * rng.choice([0.04, 0.3, -0.3], (45, 1))
+    )
+    levels = 100 * np.exp(np.cumsum(jumps + np.array([0.006, 0, 0, 0, 0]), axis=0))
     runs, notes, confirmed = [], [], set()
     for label in np.argsort(np.arange(45) + rng.uniform(0, 4, 45)).tolist():
         night = {name: level for name, level in zip(names, levels[label], strict=True) if rng.random() < 0.95}
