@@ -10,8 +10,6 @@ from fastapi import APIRouter, HTTPException, Request, Response
 
 _OWN = {file.name: file for file in (Path(__file__).parent / "static").iterdir()}
 _PLOTLY = "plotly.min.js"
-# With this first line Chromium compiles a script while it arrives, and not later on the page's own thread.
-_COMPILE_IN_THE_BACKGROUND = b"//# allFunctionsCalledOnLoad\n"
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 router = APIRouter()
@@ -26,8 +24,7 @@ def asset_url(name: str) -> str:
 @cache
 def _content(name: str) -> bytes:
     if name == _PLOTLY:  # Found without importing plotly, which is slow.
-        bundle = Path(str(distribution("plotly").locate_file(f"plotly/package_data/{name}")))
-        return _COMPILE_IN_THE_BACKGROUND + bundle.read_bytes()
+        return Path(str(distribution("plotly").locate_file(f"plotly/package_data/{name}"))).read_bytes()
     return _OWN[name].read_bytes()
 
 

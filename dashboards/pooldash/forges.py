@@ -11,5 +11,5 @@ def commit_url(repository: str | None, sha: str | None) -> str | None:
         return f"{repository}/-/commit/{sha}"
     if "bitbucket" in parts.netloc.lower():
         return f"{repository}/commits/{sha}"
-    # GitHub, Gitea and Forgejo. A GitLab under another name redirects this spelling.
+    # GitHub, and the best guess for any other host.
     return f"{repository}/commit/{sha}"

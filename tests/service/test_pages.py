@@ -177,6 +177,20 @@ def test_a_heat_map_s_cell_leads_to_its_cases_whatever_the_parameters_are_called
 
 
 @only_sqlite
+def test_the_maps_of_ops_with_no_flag_wait_behind_a_link(client, store):
+    for n in (1, 2):
+        times = {f"op{op}": 100 * n if op >= 4 else 100 for op in range(8)}
+        add(
+            store,
+            n,
+            n - 1,
+            [result(op, times[op], params={"shape": size}) for op in times for size in (1, 2)],
+        )
+    shown = [re.findall(r"(op\d) shape change", words(client, "/compare", maps=every)) for every in (0, 1)]
+    assert [sorted(ops) for ops in shown] == [list(times)[4:], list(times)]
+
+
+@only_sqlite
 def test_a_new_run_changes_the_pages_that_were_cached(client, store):
     add(store, 2, 1, 150)
     assert all("No baseline" in words(client, path) for path in ("/", "/compare"))

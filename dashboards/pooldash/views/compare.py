@@ -35,6 +35,7 @@ class CompareAddress(Filtered, Subject):
     path = "/compare"
 
     noise: int = 0  # 1 lists the cases with no flag too.
+    maps: int = 0  # 1 shows the heat maps of all ops.
     peers: int = 0  # 1 lists the control and other peers instead of the subjects.
 
 
@@ -78,7 +79,7 @@ def show_comparison(visit: Visit, address: CompareAddress) -> Response:
         )
         selected, menus = cases.listing.select(address)
         notable = selected & cases.is_notable
-        maps, maps_left_out = heat_maps(cases.listing.ordered(selected))
+        maps, maps_left_out = heat_maps(cases.listing.ordered(selected), every=bool(address.maps))
         # Cases with no flag are shown to someone who looks for them, and where there is nothing else to see.
         is_wanted = bool(address.q or address.only or address.peers or not maps) and not notable.any()
         shown = selected if address.noise or is_wanted or comparison.base is None else notable

@@ -8,8 +8,10 @@ from pooldash.listing import natural, param_axis
 from poolservice.comparison import Case
 from poolservice.run_format import param_text
 
-_MAPS = 16
-_ROWS = 10
+_MAPS = 40
+_FLAGGED_MAPS_AT_FIRST = 6
+_MAPS_IN_A_LINE = 3
+_ROWS = 8
 _ROWS_OF_A_LONE_MAP = 24
 _COLUMNS = 8
 _CASES_TO_CHOOSE_AXES = 200
@@ -31,10 +33,9 @@ class HeatMap(NamedTuple):
     rows: dict[str | None, list[Cell | None]]
     rows_left_out: int
     columns_left_out: int
-    is_flagged: bool
 
 
-def heat_maps(worst_first: Sequence[Case]) -> tuple[list[HeatMap], int]:
+def heat_maps(worst_first: Sequence[Case], *, every: bool) -> tuple[list[HeatMap], int]:
     """Return the maps of the ops with the worst cases, and how many ops that leaves out."""
     by_op = defaultdict(list)
     for case in worst_first:
@@ -42,7 +43,10 @@ def heat_maps(worst_first: Sequence[Case]) -> tuple[list[HeatMap], int]:
             by_op[case.name].append(case)
     ops = [cases for cases in by_op.values() if len(cases) > 1]
     rows = _ROWS_OF_A_LONE_MAP if len(ops) == 1 else _ROWS
-    return [_heat_map(cases, rows) for cases in ops[:_MAPS]], len(ops[_MAPS:])
+    # The table must stay in sight, so ops with no flag only fill the first line.
+    flagged = sum(cases[0].verdict in _FLAGS for cases in ops[:_FLAGGED_MAPS_AT_FIRST])
+    shown = _MAPS if every else max(flagged, _MAPS_IN_A_LINE)
+    return [_heat_map(cases, rows) for cases in ops[:shown]], len(ops[shown:])
 
 
 def _axes(cases: Sequence[Case]) -> list[str]:
@@ -93,5 +97,4 @@ def _heat_map(cases: Sequence[Case], most_rows: int) -> HeatMap:
         rows={row: [cell(row, column) for column in columns] for row in rows},
         rows_left_out=len(all_rows) - len(rows),
         columns_left_out=len(all_columns) - len(columns),
-        is_flagged=cases[0].verdict in _FLAGS,
     )
