@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import os
-import re
 import resource
 from contextlib import suppress
 from itertools import repeat
@@ -14,9 +13,9 @@ import torch
 
 from .cold_sampling import Call
 from .cores import allowed_cores, timing_core
+from .heap import peak_bytes
 
 _COPY_BYTES = 128 * 2**20
-_PR_SET_THP_DISABLE = 41
 _WARM_UP_S = 0.001
 _MOST_WARM_UP_CALLS = 100
 _MOST_RETAKES = 16  # For each case: a kernel that maps memory on every call must be timed as it is.
@@ -62,16 +61,9 @@ class Cpu:
         return {}, []
 
     def peak_memory_bytes(self, call: Call) -> int | None:
-        """The worker's malloc never gives pages back unasked, so what it holds after a call is the peak."""
         try:
-            self._libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)  # Huge pages would round it to 2 MB.
-            self._libc.malloc_trim(0)
-            before = _resident_bytes()
-            call()
-            grown = _resident_bytes() - before
-            self._libc.prctl(_PR_SET_THP_DISABLE, 0, 0, 0, 0)
-            return max(0, grown)
-        except (AttributeError, OSError):  # Only glibc on Linux can tell.
+            return peak_bytes(call)
+        except (AttributeError, OSError, ValueError):  # Only glibc on Linux can tell.
             return None
 
     def copy_bytes_per_s(self, threads: int | None) -> float:
@@ -114,8 +106,3 @@ def _time_loop(call: Call, loops: int) -> float:
 
 def _page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-
-
-def _resident_bytes() -> int:
-    found = re.findall(r"^Anonymous:\s*(\d+) kB", Path("/proc/self/smaps_rollup").read_text(), re.MULTILINE)
-    return 1024 * sum(map(int, found))
