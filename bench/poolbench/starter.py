@@ -4,12 +4,30 @@ import json
 import re
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from poolbench.config import BUILT_IN_FILE, FILE_NAME
 from poolbench.errors import ToolError
 
 _NOT_LIBRARY_CODE = re.compile(r"tests?|test_.*|conftest|setup|build|dist|docs|.*env|.*reference.*|.*bench.*")
 _DEEPEST = 3
+
+# Beside the pools of the built-in suite: ops that kernels are often written for, as torch spells them.
+_ROWS = [512, 1024]
+_OTHER_OPS: list[dict[str, Any]] = [
+    *({"op": op, "shape": [_ROWS]} for op in ("relu", "leaky_relu", "elu", "gelu", "silu", "mish", "glu")),
+    *({"op": op, "shape": [_ROWS]} for op in ("sigmoid", "tanh", "softplus", "exp")),
+    *({"op": op, "shape": [[_ROWS, _ROWS]]} for op in ("add", "mul")),
+    *({"op": op, "shape": [_ROWS], "args": [{"dim": -1}]} for op in ("softmax", "log_softmax", "cumsum")),
+    *(
+        {"op": op, "shape": [_ROWS], "args": [{"normalized_shape": [1024]}]}
+        for op in ("layer_norm", "rms_norm")
+    ),
+    {"op": "matmul", "shape": [[[256, 512], [512, 256]]]},
+    {"op": "linear", "shape": [[[256, 512], [256, 512]]]},
+    {"op": "conv2d", "shape": [[[2, 32, 28, 28], [32, 32, 3, 3]]]},
+    {"op": "scaled_dot_product_attention", "shape": [[[2, 4, 128, 64]] * 3]},
+]
 
 _HEADER = """\
 project = {project}
@@ -33,7 +51,7 @@ _FOOTER = """
 def write_starter(folder: Path, module: str | None) -> str:
     """Return what to tell the user."""
     entries = tomllib.loads(BUILT_IN_FILE.read_text(encoding="utf-8"))["suites"]["quick"]
-    examples = {entry["op"]: entry for entry in reversed(entries)}
+    examples = {entry["op"]: entry for entry in reversed([*entries, *_OTHER_OPS])}
     found = {
         name: (root, [op for op in sorted(examples) if re.search(rf"^(def )?{op} ?[(=]", text, re.MULTILINE)])
         for name, root, text in _modules(folder)
@@ -54,7 +72,10 @@ def write_starter(folder: Path, module: str | None) -> str:
         return (
             f"Wrote {FILE_NAME} for {', '.join(ops)} in {module}. Check its shapes, then run `poolbench run`."
         )
-    return f"Wrote {FILE_NAME}. Fill in your module, ops and shapes, then run `poolbench run`."
+    return (
+        f"Wrote {FILE_NAME} with an example, as no function here has the name of a common torch op. "
+        "Fill in your module, ops and shapes, then run `poolbench run`."
+    )
 
 
 def _modules(folder: Path) -> list[tuple[str, str, str]]:

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scratch_project import HEADER
 
+from poolbench import starter
 from poolbench.cases import expand, select
 from poolbench.config import BUILT_IN_FILE, read_config
 from poolbench.errors import ToolError
@@ -138,3 +139,11 @@ def test_init_finds_the_module_and_its_ops_and_overwrites_nothing(tmp_path):
     assert [(case.op, problem(case.spec)) for case in cases] == [("avg_pool2d", None), ("maximum", None)]
     with pytest.raises(ToolError, match="already exists"):
         write_starter(folder, None)
+
+
+def test_init_writes_valid_cases_for_ops_that_do_not_pool(tmp_path):
+    ops = sorted(entry["op"] for entry in starter._OTHER_OPS)
+    (tmp_path / "layers.py").write_text("".join(f"def {op}(x): ...\n" for op in ops))
+    write_starter(tmp_path, None)
+    cases = expand(read_config(tmp_path / "poolbench.toml", "poolbench.toml"), "quick", 1)
+    assert [(case.op, problem(case.spec)) for case in cases] == [(op, None) for op in ops]
