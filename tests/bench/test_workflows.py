@@ -29,6 +29,7 @@ def test_actionlint_passes_the_workflows_the_actions_steps_and_the_manuals_examp
     job = {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}
     texts = [yaml.safe_dump({"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"action": job}})]
     texts += re.findall(r"```yaml\n(on:.*?)```", (ROOT / "docs/pull-requests.md").read_text(), re.DOTALL)
+    texts.append((ROOT / "examples/github-shards.yml").read_text())
     assert len(texts) == 3
     for index, text in enumerate(texts):
         (tmp_path / f"{index}.yml").write_text(text)
