@@ -81,7 +81,7 @@ class Repository:
             return sha
         if self.find(f"refs/remotes/origin/{ref}"):
             fix = f"Did you mean origin/{ref}?"
-        elif self._is_shallow:
+        elif self.is_shallow:
             fix = f"{_FETCH_HISTORY}, or fetch it with `git fetch origin REF`"
         else:
             fix = "Check the spelling, or run `git fetch`"
@@ -116,7 +116,7 @@ class Repository:
         usual = next((usual for usual in _USUAL_DEFAULTS if self._tips(usual)), None)
         # A clone of a local repository points origin/HEAD at whatever was checked out there.
         is_topic = name not in _USUAL_DEFAULTS and name == self._ask("branch", "--show-current")
-        return usual if not name or (is_topic and (usual or self._is_shallow)) else name
+        return usual if not name or (is_topic and (usual or self.is_shallow)) else name
 
     def merge_base(self, sha: str, branch: str | None) -> str:
         """Return where `sha` left `branch`; in a pull request's job, where it left the target branch."""
@@ -131,10 +131,10 @@ class Repository:
             raise ToolError(
                 f"there is no branch {name} to find the merge-base with. Name a BASE, set `default_branch` "
                 f"in poolbench.toml, or run `git fetch origin {name}:refs/remotes/origin/{name}`"
-                + (f". {_FETCH_HISTORY}" if self._is_shallow else "")
+                + (f". {_FETCH_HISTORY}" if self.is_shallow else "")
             )
         base = self._ask("merge-base", sha, *tips)
-        if self._is_shallow and (base is None or self._has_gap(base, sha)):
+        if self.is_shallow and (base is None or self._has_gap(base, sha)):
             raise ToolError(f"the merge-base with {branch} was not fetched. {_FETCH_HISTORY}")
         if base is None:
             raise ToolError(f"{sha[:7]} and {branch} have no commit in common. Name a BASE")
@@ -143,7 +143,7 @@ class Repository:
     def line_between(self, first: str, last: str) -> list[str]:
         """Return `first`, then the first-parent commits after it up to `last`."""
         if first == last or self._ask("merge-base", "--is-ancestor", first, last) is None:
-            fix = _FETCH_HISTORY if self._is_shallow else "Give the older commit first"
+            fix = _FETCH_HISTORY if self.is_shallow else "Give the older commit first"
             raise ToolError(f"{first[:7]} is not an ancestor of {last[:7]}. {fix}")
         return [first, *self.run("rev-list", "--first-parent", "--reverse", f"{first}..{last}", "--").split()]
 
@@ -224,7 +224,7 @@ class Repository:
         return any(map(self._recorded_parents, edges))
 
     @cached_property
-    def _is_shallow(self) -> bool:
+    def is_shallow(self) -> bool:
         return self.run("rev-parse", "--is-shallow-repository") == "true"
 
     def _ask(self, *arguments: str) -> str | None:

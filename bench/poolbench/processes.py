@@ -14,6 +14,7 @@ from typing import Any
 
 from poolbench.errors import ToolError
 from poolbench.progress import say
+from poolbench.tokens import masked
 from poolbench.worker import sessions
 from poolbench.worker.protocol import Channel, Refused
 
@@ -77,7 +78,7 @@ class Relay:
     def _read(self, pipe: Any) -> None:
         with pipe:
             for raw in pipe:
-                line = raw.decode(errors="replace").rstrip().rpartition("\r")[2]
+                line = masked(raw.decode(errors="replace")).rstrip().rpartition("\r")[2]
                 self._tail.append(line)
                 # Every fresh worker repeats the same warnings.
                 if line not in self._shown and len(self._shown) < _MOST_SHOWN_LINES:
@@ -161,7 +162,7 @@ class Worker:
         except (EOFError, ConnectionError):
             raise WorkerLost(self._parent.relay.with_last_words(_describe_exit(self.end()))) from None
         if "refused" in reply:
-            raise Refused(reply["refused"], reply["message"])
+            raise Refused(reply["refused"], masked(reply["message"]))
         return reply["value"]
 
     def freeze(self, frozen: bool) -> None:

@@ -11,7 +11,9 @@ from poolbench.budget import Budget, OutOfTime
 from poolbench.culprits import by_series
 from poolbench.errors import ToolError
 from poolbench.nightly import default_tip
-from poolbench.nightly.suspects import pick_suspects
+from poolbench.nightly.showing import as_markdown
+from poolbench.nightly.summary import Summary
+from poolbench.nightly.suspects import pick_suspects, undecided
 from poolbench.workspace import Workspace
 from poolservice.alerts import list_alerts
 from poolservice.comparison import Case
@@ -90,6 +92,35 @@ def test_a_server_gets_batches_and_alerts_and_a_wrong_case_outranks_a_regression
         (slower, "open"),
     ]
     assert {alert["id"] for alert in alerts} == {found["alert"] for found in night["culprits"]}
+
+
+def test_the_summary_says_why_a_night_failed_and_no_error_holds_a_token(tmp_path):
+    project = nightly_project(tmp_path, [1])
+    project.environment |= {"POOLBENCH_TOKEN": "secret-0123", "GITHUB_STEP_SUMMARY": str(tmp_path / "job.md")}
+    project.commit({"ops.py": pooling_kernel(before="raise KeyError(os.environ['POOLBENCH_TOKEN'])")})
+    (stored,) = project.json("nightly", status=3)["faults"]
+    assert "KeyError: '***'" in stored["error"]
+
+    tip = project.commit({"build.sh": "echo bad $POOLBENCH_TOKEN; exit 1"})
+    log = project.poolbench("nightly", status=2).stderr
+    summary = (project.root / ".poolbench" / "nightly.md").read_text()
+    assert f"{tip[:7]} does not build" in summary
+    assert "bad ***" in summary
+    assert summary in (tmp_path / "job.md").read_text()
+    assert "secret" not in log + (tmp_path / "job.md").read_text()
+
+
+def test_a_slowdown_that_pairs_cannot_decide_is_shown():
+    common = {"impl": "mine", "params": {}, "machine": "m", "device": "d", "evidence": "paired"}
+    cases = [
+        Case(**common, name=name, verdict="inconclusive", ratio=ratio, processes=60)
+        for name, ratio in (("doubtful", 1.2), ("level", 1.0))
+    ]
+    sides = {"head": {"sha": "b" * 40}, "base": {"sha": "a" * 40}}
+    summary = Summary(project="p", suite="full", cases=2, undecided=undecided(by_series(cases)), **sides)
+    markdown = as_markdown(summary, None)
+    assert "No new regression in 2 cases, but 1 too noisy to decide." in markdown
+    assert ("doubtful" in markdown, "level" in markdown) == (True, False)
 
 
 def test_the_tip_is_that_of_origin_unless_the_local_branch_is_ahead(tmp_path):

@@ -12,9 +12,10 @@ from poolbench.errors import UnusableCode
 from poolbench.jobs import Inventory, Measure
 from poolbench.nightly.probes import remembering
 from poolbench.nightly.summary import Finding, Summary
-from poolbench.nightly.suspects import confirmed, pick_suspects
+from poolbench.nightly.suspects import confirmed, pick_suspects, undecided
 from poolbench.pairing import Series
 from poolbench.progress import say
+from poolbench.reports.wording import machine_label
 from poolbench.rigs import Rig
 from poolbench.settings import Settings
 from poolbench.stored_runs import StoredRuns
@@ -64,7 +65,7 @@ class Night:
         bases = self._bases(self._head)
         if bases and bases[0] in self._nights:
             self._settle(bases[0])
-        elif self._repository.run("rev-parse", "--is-shallow-repository") == "true":
+        elif self._repository.is_shallow:
             for sha in (self._nights or self._measured) - set(self._newest_first):
                 self._repository.line_between(sha, self._head)  # It says how to fetch more.
         self._measure_tip(self._line(bases[0], self._head) if bases else [])
@@ -73,9 +74,7 @@ class Night:
     def sum_up(self) -> None:
         summary, machine = self._summary, self._inventory.machine
         tonight = self._stored.of_group(self._group(self._head))
-        summary.machines.append(
-            machine.name if machine.device in machine.name else f"{machine.name} ({machine.device})"
-        )
+        summary.machines.append(machine_label(machine.name, machine.device))
         summary.cases += len(self._inventory.labels)
         summary.unmeasured += len(self._inventory.labels.keys() - {key for _, key in tonight})
         summary.faults += _faults(tonight).values()
@@ -130,6 +129,8 @@ class Night:
             if not remaining:
                 return
             cases = self._confirm(base, head, remaining)
+            if head == self._head:
+                self._summary.undecided += undecided(cases)
             self._alert(base, head, cases)
             remaining = {series for series, case in cases.items() if case.base_value is None}
         if remaining and head == self._head and self._summary.base:

@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import urlencode
 
 from poolbench.nightly.summary import Summary
-from poolbench.reports import markup, wording
-from poolbench.reports.markdown import case_table
+from poolbench.reports import markup
+from poolbench.reports.markdown import case_table, fault_texts
+from poolbench.reports.wording import telling_axes
 from poolbench.tables import Terminal
 from poolservice.compare.report import counted
 from poolservice.comparison import Case
+from poolservice.run_format import case_key
 
 # With these, the Markdown stays far below the 1 MiB of a job summary.
 _MOST_ROWS = 20
 _MOST_SECTIONS = 30
 _MOST_REMARKS = 20
-_MOST_FAULTS = 5
 
 
 class NightTerminal(Terminal):
@@ -24,7 +25,7 @@ class NightTerminal(Terminal):
             self._line(remark)
         for title, alert, cases in _sections(summary):
             self._line(f"\n{title}" + f" (alert {alert})" * (alert is not None), "bold")
-            self._show_cases(cases[:_MOST_ROWS], several="impl" in _axes(cases))
+            self._show_cases(cases[:_MOST_ROWS], several="impl" in telling_axes(cases))
             if more := _more(cases):
                 self._line(more)
         self._show_faults(summary.faults)
@@ -44,18 +45,17 @@ def as_markdown(summary: Summary, server: str | None) -> str:
         parts += [
             f"#### {markup.text(title)}",
             name,
-            case_table(cases[:_MOST_ROWS], _axes(cases)),
+            case_table(cases[:_MOST_ROWS]),
             _more(cases),
         ]
     if left_out := len(sections[_MOST_SECTIONS:]):
         parts.append(f"There is no room here for {counted(left_out, 'more table')}.")
-    for case in summary.faults[:_MOST_FAULTS]:
-        label = markup.code(wording.case_label(case, _axes(summary.faults)))
-        parts += [
-            f"**{case.verdict.capitalize()}:** {label}",
-            *map(markup.block, filter(None, (case.error, case.reproduce))),
-        ]
+    parts += fault_texts(summary.faults, telling_axes(summary.faults))
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def failure_markdown(error: Exception) -> str:
+    return f"### The nightly job did not finish.\n\n{markup.block(str(error))}\n"
 
 
 def _remarks(summary: Summary) -> list[str]:
@@ -73,8 +73,10 @@ def _remarks(summary: Summary) -> list[str]:
 def _sections(summary: Summary) -> Iterator[tuple[str, int | None, Sequence[Case]]]:
     for finding in summary.culprits:
         yield finding.title, finding.alert, finding.cases
+    blamed = {_identity(case) for finding in summary.culprits for case in finding.cases}
     for title, cases in (
-        ("Wrong or failed", summary.faults),
+        ("Wrong or failed", [case for case in summary.faults if _identity(case) not in blamed]),
+        ("Slower, but too noisy to decide", summary.undecided),
         ("Confirmed, and not bisected yet", summary.unbisected),
         ("Suspects, not confirmed yet", summary.unconfirmed),
         ("Already alerted", summary.known),
@@ -83,9 +85,8 @@ def _sections(summary: Summary) -> Iterator[tuple[str, int | None, Sequence[Case
             yield title, None, cases
 
 
-def _axes(cases: Sequence[Case]) -> set[str]:
-    differing = {"impl": {c.impl for c in cases}, "machine": {f"{c.machine} {c.device}" for c in cases}}
-    return {axis for axis, values in differing.items() if len(values) > 1}
+def _identity(case: Case) -> tuple[str, ...]:
+    return case.machine, case.device, case.impl, case_key(case.name, case.params), case.verdict
 
 
 def _more(cases: Sequence[Case]) -> str:

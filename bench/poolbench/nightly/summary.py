@@ -31,6 +31,7 @@ class Summary(BaseModel):
     culprits: list[Finding] = []
     unbisected: list[Case] = Field(default=[], description="Confirmed regressions with no alert yet.")
     unconfirmed: list[Case] = Field(default=[], description="Suspects that were not measured in pairs.")
+    undecided: list[Case] = Field(default=[], description="Slower in pairs, but within their noise.")
     known: list[Case] = Field(default=[], description="Regressions that had an alert already.")
     faults: list[Case] = Field(default=[], description="Wrong or failed at the head.")
     skipped: dict[str, str] = Field(default={}, description="Commits that could not be measured, and why.")
@@ -74,8 +75,9 @@ class Summary(BaseModel):
                 "Unfinished" + ": the time ran out, and the next run carries on" * self.out_of_time + "."
             )
         total = counted(self.cases, "case")
+        doubt = f", but {len(self.undecided):,} too noisy to decide" * bool(self.undecided)
         quiet = (
-            f"No new regression in {total}."
+            f"No new regression in {total}{doubt}."
             if self.base
             else f"No baseline: {total} measured, and nothing compared."
         )

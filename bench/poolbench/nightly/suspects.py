@@ -23,12 +23,22 @@ def pick_suspects(cases: Suspects, peers: Collection[Case]) -> Suspects:
 def _is_suspect(case: Case, control_ratio: float) -> bool:
     if case.ratio is None:
         return False
-    looks_slower = case.ratio >= 1 + MIN_CHANGE
-    most = case.interval[1] if case.interval else math.inf
     if case.evidence == "paired":
-        return case.verdict == "inconclusive" and looks_slower and case.processes < _ENOUGH_PAIRS
+        return _is_in_doubt(case) and case.processes < _ENOUGH_PAIRS
+    most = case.interval[1] if case.interval else math.inf
     # A machine that is faster tonight would hide a slowdown, but not from the control.
-    return looks_slower or max(most, case.ratio / control_ratio) >= 1 + RULED_OUT
+    return case.ratio >= 1 + MIN_CHANGE or max(most, case.ratio / control_ratio) >= 1 + RULED_OUT
+
+
+def _is_in_doubt(case: Case) -> bool:
+    return (
+        case.evidence == "paired" and case.verdict == "inconclusive" and (case.ratio or 0) >= 1 + MIN_CHANGE
+    )
+
+
+def undecided(cases: Suspects) -> list[Case]:
+    """Return the suspects that enough pairs neither confirmed nor cleared."""
+    return [case for case in cases.values() if _is_in_doubt(case) and case.processes >= _ENOUGH_PAIRS]
 
 
 def confirmed(cases: Suspects) -> Suspects:

@@ -20,7 +20,7 @@ _TAGS = {
 
 def render_junit(comparison: Comparison) -> str:
     suite = Element("testsuite", name=printable(comparison.project))
-    axes = wording.telling_axes(comparison) - {"impl"}
+    axes = wording.telling_axes(comparison.cases) - {"impl"}
     for case in comparison.cases:
         test = _test(suite, f"{comparison.project}.{case.impl}", wording.case_label(case, axes))
         if case.unit == "s" and case.head_value:

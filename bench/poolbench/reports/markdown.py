@@ -27,7 +27,7 @@ class _Section(NamedTuple):
 
 def render_markdown(comparison: Comparison, *, most_bytes: float = math.inf, link: str | None = None) -> str:
     """Return at most `most_bytes` of UTF-8, given room for the verdict. `link` leads to the whole report."""
-    axes = wording.telling_axes(comparison)
+    axes = wording.telling_axes(comparison.cases)
     changed = wording.changed_cases(comparison)
     unsure = wording.quiet_cases(comparison, "inconclusive")
     sections = [
@@ -53,10 +53,16 @@ def render_markdown(comparison: Comparison, *, most_bytes: float = math.inf, lin
     return "\n\n".join(filter(None, [*parts, _ending(left_out, link)])) + "\n"
 
 
-def case_table(cases: Sequence[Case], axes: Iterable[str] = ()) -> str:
-    """Return cases as a table. `axes` may name `impl` and `machine`, to show these too."""
-    section = _table(cases, set(axes))
+def case_table(cases: Sequence[Case]) -> str:
+    section = _table(cases, wording.telling_axes(cases))
     return section.opening + "\n".join(section.lines)
+
+
+def fault_texts(cases: Sequence[Case], axes: set[str]) -> Iterator[str]:
+    """Yield the first few wrong or failed cases, each with its error and its command."""
+    for case in [case for case in cases if case.verdict in ("wrong", "failed")][:_MOST_FAULTS]:
+        title = f"**{case.verdict.capitalize()}:** {markup.code(wording.case_label(case, axes))}"
+        yield "\n\n".join([title, *map(markup.block, filter(None, (case.error, case.reproduce)))])
 
 
 def _size(*parts: str) -> int:
@@ -74,7 +80,9 @@ def _fitting(lines: Iterable[str], room: float) -> list[str]:
 
 
 def _sides(comparison: Comparison) -> str:
-    machines = ", ".join(markup.code(f"{m.name} ({m.device})") for m in comparison.machines[:3])
+    machines = ", ".join(
+        markup.code(wording.machine_label(m.name, m.device)) for m in comparison.machines[:3]
+    )
     if len(comparison.machines) > 3:
         machines += f" and {len(comparison.machines) - 3:,} more"
     base = _side(comparison.base) if comparison.base else "none"
@@ -131,9 +139,7 @@ def _cells(case: Case, axes: set[str]) -> list[str]:
 
 
 def _explanations(comparison: Comparison, axes: set[str]) -> Iterator[str]:
-    for case in [case for case in comparison.cases if case.verdict in ("wrong", "failed")][:_MOST_FAULTS]:
-        title = f"**{case.verdict.capitalize()}:** {markup.code(wording.case_label(case, axes))}"
-        yield "\n\n".join([title, *map(markup.block, filter(None, (case.error, case.reproduce)))]) + "\n"
+    yield from (f"{text}\n" for text in fault_texts(comparison.cases, axes))
     worst = next((case for case in comparison.cases if case.verdict == "regressed"), None)
     if worst and worst.reproduce:
         yield f"Measure the worst again:\n\n{markup.block(worst.reproduce)}"

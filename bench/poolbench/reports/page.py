@@ -30,7 +30,7 @@ def _template() -> jinja2.Template:
 def render_page(comparison: Comparison) -> str:
     page = _template().render(
         comparison=comparison,
-        axes=wording.telling_axes(comparison),
+        axes=wording.telling_axes(comparison.cases),
         changed=wording.changed_cases(comparison),
         quiet={
             verdict: wording.quiet_cases(comparison, verdict) for verdict in ("inconclusive", "unchanged")

@@ -1,6 +1,5 @@
 """Where a report's comparison comes from: files, a database or a server."""
 
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -13,12 +12,12 @@ from pydantic_core import from_json
 
 from poolbench.errors import ToolError
 from poolbench.reports.markup import one_line
+from poolbench.tokens import masked
 from poolservice.comparison import Comparison
 from poolservice.errors import InvalidInput
 from poolservice.run_format import Run
 
 _MOST_BYTES = 256 * 2**20
-_TOKEN_VARIABLES = ("GITHUB_TOKEN", "GITLAB_TOKEN", "CI_JOB_TOKEN", "POOLBENCH_TOKEN")
 _WHAT_IS_READ = "Give the output of `compare --json`, or run documents"
 
 
@@ -77,10 +76,8 @@ def from_store(selection: Selection, project: str | None, db: str | None, server
 
 
 def mask_tokens(comparison: Comparison) -> None:
-    """An error may quote the variables of the job that measured, and no forge masks a comment or a file."""
-    for token in filter(None, (os.environ.get(name, "").strip() for name in _TOKEN_VARIABLES)):
-        for case in (*comparison.cases, *comparison.peers):
-            case.error = case.error and case.error.replace(token, "***")
+    for case in (*comparison.cases, *comparison.peers):
+        case.error = case.error and masked(case.error)
 
 
 def _documents(name: str) -> list[Comparison | Run]:

@@ -1,23 +1,29 @@
 """What every kind of report says of a comparison, as plain text."""
 
+from collections.abc import Collection
+
 from rich import filesize
 
 from poolservice.comparison import Case, Comparison
 from poolservice.measurements import format_change, format_params
 
 
+def machine_label(name: str, device: str) -> str:
+    return name if device in name else f"{name} ({device})"
+
+
 def case_label(case: Case, axes: set[str]) -> str:
     """Name a case. `axes` is from `telling_axes`."""
     impl = f"{case.impl}: " * ("impl" in axes)
-    machine = f" on {case.machine} ({case.device})" * ("machine" in axes)
+    machine = f" on {machine_label(case.machine, case.device)}" * ("machine" in axes)
     return f"{impl}{case.name} {format_params(case.params)}".rstrip() + machine
 
 
-def telling_axes(comparison: Comparison) -> set[str]:
+def telling_axes(cases: Collection[Case]) -> set[str]:
     """Return those of `impl` and `machine` that differ between cases."""
     values: dict[str, set[object]] = {
-        "impl": {case.impl for case in comparison.cases},
-        "machine": {(case.machine, case.device) for case in comparison.cases},
+        "impl": {case.impl for case in cases},
+        "machine": {(case.machine, case.device) for case in cases},
     }
     return {axis for axis, found in values.items() if len(found) > 1}
 
