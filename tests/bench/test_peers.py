@@ -4,10 +4,11 @@ from functools import partial
 
 import pytest
 import torch
+from onnx.helper import make_node
 
 from poolbench.worker.inputs import Inputs
 from poolbench.worker.loading import torch_reference
-from poolbench.worker.onnxruntime_peer import Peer
+from poolbench.worker.onnxruntime_peer import Peer, model_of
 from poolbench.worker.protocol import Refused
 
 POOLS = [
@@ -64,6 +65,15 @@ def test_onnxruntime_is_absent_from_what_it_cannot_run(case):
     with pytest.raises(Refused) as refusal:
         both(Peer, case)[1]()
     assert refusal.value.why == "no_function"
+
+
+def test_onnxruntime_transposes_only_what_is_stored_in_another_order():
+    def ops(*tensors):
+        return [node.op_type for node in model_of(make_node("Max", ["a", "b"], ["y"]), tensors).graph.node]
+
+    rows = torch.empty(2, 3, 4, 5)
+    assert ops(rows, rows, rows) == ["Max"]
+    assert ops(rows, rows.contiguous(memory_format=torch.channels_last), rows) == ["Transpose", "Max"]
 
 
 @pytest.mark.gpu

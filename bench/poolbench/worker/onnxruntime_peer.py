@@ -8,7 +8,7 @@ from typing import Any
 
 import onnxruntime
 import torch
-from onnx import NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 from torch import Tensor
 
 from .pooling import absent, window_of
@@ -43,35 +43,14 @@ class Peer:
             self._output = torch.empty_like(self._reference(*inputs, **args))
             ways = list(product(self._nodes, _LEVELS))
             # One session at a time, because the threads of an idle one spin.
-            quickest = min(ways, key=lambda way: min(repeat(self._bound(*way), number=1, repeat=5)))
+            quickest = min(ways, key=lambda way: min(repeat(self._bound(*way), number=1, repeat=10)))
             self._run = self._bound(*quickest)
         self._run()
         return self._output
 
     def _bound(self, node: NodeProto, level: Any) -> Callable[[], None]:
-        names = [*node.input, *node.output]
         tensors = [*self._inputs, self._output]
-        # ONNX has no strides: a graph takes tensors as they are stored, and transposes them itself.
-        orders = [tensor.dim_order() for tensor in tensors]
-        stored = [
-            _described(f"stored_{name}", tensor.permute(order))
-            for name, tensor, order in zip(names, tensors, orders, strict=True)
-        ]
-        nodes = [
-            helper.make_node("Transpose", [value.name], [name], perm=sorted(order, key=order.__getitem__))
-            if order
-            else helper.make_node("Identity", [value.name], [name])
-            for value, name, order in zip(stored, node.input, orders, strict=False)
-        ]
-        nodes += [
-            node,
-            helper.make_node("Transpose", node.output, [stored[-1].name], perm=orders[-1] or None),
-        ]
-        model = helper.make_model(
-            helper.make_graph(nodes, "case", stored[:-1], stored[-1:]),
-            opset_imports=[helper.make_opsetid("", _OPSET)],
-            ir_version=_IR_VERSION,
-        )
+        model = model_of(node, tensors)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self._threads
         options.graph_optimization_level = level
@@ -83,9 +62,10 @@ class Peer:
         except (_errors.NotImplemented, _errors.InvalidGraph):
             raise absent(f"{node.op_type} for {self._output.dtype}") from None
         binding = session.io_binding()
-        for value, tensor, order in zip(stored, tensors, orders, strict=True):
+        for value, tensor in zip([*model.graph.input, *model.graph.output], tensors, strict=True):
             bind = binding.bind_output if tensor is self._output else binding.bind_input
-            bind(value.name, "cpu", 0, _type_of(tensor), tensor.permute(order).shape, tensor.data_ptr())
+            shape = [size.dim_value for size in value.type.tensor_type.shape.dim]
+            bind(value.name, "cpu", 0, _type_of(tensor), shape, tensor.data_ptr())
         return partial(session.run_with_iobinding, binding)
 
 
@@ -94,8 +74,25 @@ def _type_of(tensor: Tensor) -> int:
     return int(TensorProto.DataType.Value(_TYPE_NAMES.get(name, name.upper())))
 
 
-def _described(name: str, tensor: Tensor) -> ValueInfoProto:
-    return helper.make_tensor_value_info(name, _type_of(tensor), tensor.shape)
+def model_of(node: NodeProto, tensors: Sequence[Tensor]) -> ModelProto:
+    """`tensors` are the node's inputs, then its output.
+
+    ONNX has no strides, so the graph takes tensors as they are stored. It transposes only those that need it,
+    because even a transposition that changes nothing costs a copy.
+    """
+    nodes, values = [node], []
+    for name, tensor in zip([*node.input, *node.output], tensors, strict=True):
+        if not tensor.is_contiguous():
+            order, stored = tensor.dim_order(), f"stored_{name}"
+            if name in node.output:
+                nodes.append(helper.make_node("Transpose", [name], [stored], perm=order))
+            else:
+                inverse = sorted(order, key=order.__getitem__)
+                nodes.insert(0, helper.make_node("Transpose", [stored], [name], perm=inverse))
+            name, tensor = stored, tensor.permute(order)
+        values.append(helper.make_tensor_value_info(name, _type_of(tensor), tensor.shape))
+    graph = helper.make_graph(nodes, "case", values[:-1], values[-1:])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
 
 
 def _spellings(case: CaseSpec) -> list[NodeProto]:
