@@ -37,7 +37,7 @@ def test_two_commits_reach_the_api_and_the_page_with_just_the_slower_cases_flagg
         commits = httpx.get(url, follow_redirects=True).text
         page = httpx.get(url, params={"project": "demo", "head": head}).text
         project.environment["POOLBENCH_TOKEN"] = "pb_mistaken"
-        assert "401" in project.poolbench("run", "--server", url, status=2).stderr
+        assert "token is unknown" in project.poolbench("run", "--server", url, status=2).stderr
 
     assert comparison["base"]["sha"] == base
     flagged = {
