@@ -1,5 +1,6 @@
 """A poolbench server from Python. docs/client.md describes it."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -142,9 +143,7 @@ class Client:
 
     def upload(self, run: Run | Mapping[str, Any]) -> bool:
         """Store a run. Return False if it was there already."""
-        document = (
-            run.to_json() if isinstance(run, Run) else to_json(run, fallback=lambda array: array.tolist())
-        )
+        document = run.to_json() if isinstance(run, Run) else _plain_json(run)
         return self._server.send(listings.Receipt, "POST", "runs", document).created
 
     def withdraw(self, project: str, run_id: str) -> None:
@@ -197,8 +196,14 @@ class Client:
 
 def _query(project: str, filters: Mapping[str, Any], **more: Any) -> dict[str, Any]:
     query = {"project": project, **filters, **more}
-    query["param"] = [f"{axis}={param_text(value)}" for axis, value in query.pop("params", {}).items()]
+    params = json.loads(_plain_json(dict(query.pop("params", {}))))
+    query["param"] = [f"{axis}={param_text(value)}" for axis, value in params.items()]
     return query
+
+
+def _plain_json(value: Any) -> bytes:
+    """What comes out of a DataFrame holds NumPy's numbers and arrays."""
+    return to_json(value, fallback=lambda array: array.tolist())
 
 
 def _run_path(run_id: str) -> str:

@@ -279,3 +279,11 @@ def test_importing_again_adds_a_forgotten_branch_and_the_full_sha(client, store)
 def test_a_corrected_unit_is_not_taken_for_a_repeat(client):
     for unit in ("MB", "KB"):
         upload(client, "name,value\na,5\n", commit=sha(0), unit=unit, better="lower")
+
+
+@on_sqlite
+def test_spaces_around_a_name_survive_an_export(client, store):
+    store.add_run(as_run(document(1, None, [result(" pool ", 5, params={"mode": "a "})])))
+    upload(
+        client, client.get("/api/v1/results", params={"project": "p", "format": "csv"}).content, status=200
+    )

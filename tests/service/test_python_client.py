@@ -211,3 +211,11 @@ def test_a_failed_export_leaves_the_old_file(store, database_url, tmp_path, monk
     with pytest.raises(errors.Unavailable):
         export(file, "--db", database_url, "--project", "p")
     assert [found.read_text() for found in file.parent.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_value_from_a_frame_serves_as_a_filter(server_url, token):
+    with Client(server_url, token) as bench:
+        bench.upload(document(1, None, [result("a", 5, params={"n": n}) for n in (1, 2)]))
+        wanted = bench.series("p")["params.n"].max()
+        assert bench.series("p", params={"n": wanted})["params.n"].tolist() == [2]

@@ -70,12 +70,12 @@ class Table:
                 above.append(line[:_HEADER_CHARS])
         return None
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
+    def rows(self, *, trims: bool = True) -> Iterator[tuple[int, list[str]]]:
         """Yield each row's line number and cells, without empty rows and repeats of the header."""
         width = len(self.header)
         with self.source.open() as file:
             lines = islice(_lines(file, self.source), len(self.above) + 1, None)
-            reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+            reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=trims)
             for untrimmed in reader:
                 line, cells = len(self.above) + 1 + reader.line_num, list(map(str.strip, untrimmed))
                 if any(cells[width:]):
@@ -85,7 +85,7 @@ class Table:
                         f"Put quotes around a name or number that holds {self.separator!r}",
                     )
                 if any(cells) and cells != self.header:
-                    yield line, cells + [""] * (width - len(cells))
+                    yield line, (cells if trims else untrimmed) + [""] * (width - len(cells))
 
     def decimal_mark(self, columns: Collection[int], told: DecimalMark | None) -> DecimalMark:
         """Return the mark of the first number in these columns that can be read in only one way."""

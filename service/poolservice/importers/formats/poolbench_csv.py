@@ -37,7 +37,7 @@ def read(table: Table) -> Iterator[Record]:
     ]
     rows = (
         (line, {column: plain_text(cell) for column, cell in zip(header, cells, strict=False) if cell})
-        for line, cells in table.rows()
+        for line, cells in table.rows(trims=False)  # A space is part of a name.
     )
     done = set()
     for key, found in groupby(rows, lambda row: (row[1].get("project"), row[1].get("run"))):
