@@ -19,7 +19,7 @@ from served import serving
 from service_kit import add, as_run, compare, document, matrix, read_history, sha, side
 
 from pooldash.server import create_app
-from poolservice.store import open_store, schema
+from poolservice.store import open_store
 from poolservice.store.database import Database, sqlite_url
 
 
@@ -197,8 +197,8 @@ def test_a_database_that_went_back_in_time_is_read_afresh(tmp_path):
 def test_a_failed_migration_changes_nothing(database_url):
     with closing(Database(database_url, as_found=True)) as database:
         with database.writing("test") as connection:
-            schema.tokens.create(connection)  # In the way of the first revision.
+            connection.exec_driver_sql("CREATE VIEW tokens AS SELECT 1")  # In the first revision's way.
         with pytest.raises(Exception, match="already exists"):
             open_store(database_url)
         with database.reading() as connection:
-            assert sa.inspect(connection).get_table_names() == ["tokens"]
+            assert sa.inspect(connection).get_table_names() == []
