@@ -78,6 +78,12 @@ def test_the_status_of_a_merge_commit_goes_on_the_pushed_commit(forge):
     assert (len(forge.comments), forge.statuses[0]["sha"]) == (1, sha("head"))
 
 
+def test_a_comment_on_a_merge_names_the_push_and_says_how_to_get_the_merge(forge):
+    report("--post", given=comparison_of(SLOWER, "merge"), status=1, variables=forge.job(merge=sha("merge")))
+    assert sha("head")[:7] in forge.comments[0]["body"]
+    assert f"git fetch origin {sha('merge')} && poolbench compare" in forge.comments[0]["body"]
+
+
 @on_gitlab
 def test_the_status_of_a_merged_result_joins_its_pipeline(forge):
     report("--post", given=comparison_of(SLOWER, "merge"), status=1, variables=forge.job(merge=sha("merge")))

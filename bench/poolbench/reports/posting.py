@@ -34,8 +34,7 @@ class Posting:
     def publish(self, *, with_status: bool) -> None:
         """Do all that can be done, and then raise `ToolError` for what could not."""
         problems: list[str] = []
-        summary = render_markdown(self.comparison, most_bytes=ci.job_summary_room(), link=self.link)
-        ci.append_job_summary(summary)
+        ci.append_job_summary(self._markdown(ci.job_summary_room()))
         steps: list[tuple[str, Callable[[Forge], str]]] = []
         steps += [("comment", partial(self._comment, self.number))] if self.number else []
         steps += [("commit status", self._set_status)] if with_status else []
@@ -69,10 +68,21 @@ class Posting:
             return pull.head
         return self.job.commit if self.job.commit and self.job.commit.startswith(measured) else measured
 
+    def _markdown(self, most_bytes: int) -> str:
+        shown, pull = self.comparison, self.job.pull
+        if pull and pull.head and pull.merge and pull.merge == shown.head.sha:
+            # Readers know the commit that they pushed, and their clones lack the forge's merge.
+            fetch = f"git fetch origin {pull.merge} && "
+            cases = [
+                c.model_copy(update={"reproduce": c.reproduce and fetch + c.reproduce}) for c in shown.cases
+            ]
+            notes = [f"The head is the push {pull.head[:7]}, merged into its target.", *shown.notes]
+            shown = shown.model_copy(update={"cases": cases, "notes": notes})
+        return render_markdown(shown, most_bytes=most_bytes, link=self.link)
+
     def _comment(self, number: int, forge: Forge) -> str:
         marker = f"<!-- poolbench report {sha256(self.name.encode()).hexdigest()[:16]} -->\n"
-        room = forge.comment_bytes - len(marker)
-        body = marker + render_markdown(self.comparison, most_bytes=room, link=self.link)
+        body = marker + self._markdown(forge.comment_bytes - len(marker))
         own_id = cache(forge.own_id)
         marked = (found for found in forge.comments(number) if (found.body or "").startswith(marker.strip()))
         ours = next((comment for comment in marked if comment.author_id == own_id()), None)
