@@ -163,6 +163,7 @@ class AlertedCase(CaseName):
 
     alert_id: int
     state: State
+    verdict: Changed
     confirmed: bool
 
 

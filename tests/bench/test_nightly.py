@@ -87,6 +87,11 @@ def test_a_server_gets_batches_and_alerts_and_a_wrong_case_outranks_a_regression
         again = project.json("nightly", "--server", url, status=3)
         assert (again["measured"], again["culprits"], list(map(channels_of, again["known"]))) == (0, [], [2])
         alerts = httpx.get(f"{url}/api/v1/alerts", params={"project": "demo"}).json()["alerts"]
+
+        fix = project.commit({"ops.py": pooling_kernel("1 + (channels in (2, 3))")})
+        mended = project.json("nightly", "--server", url, status=1)
+    assert blamed(mended) == [([wrong, fix], [3])], "a fix that is slower is a new regression"
+    assert mended["culprits"][0]["alert"] not in {alert["id"] for alert in alerts}
     assert [(alert["commit"]["sha"], alert["state"]) for alert in alerts] == [
         (wrong, "open"),
         (slower, "open"),

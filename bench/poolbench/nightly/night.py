@@ -177,15 +177,17 @@ class Night:
     def _without_alert(self, base: str, head: str, worse: Suspects) -> Suspects:
         """An alert that the history alone raised still needs its culprit, unless a person has closed it."""
         machine = self._inventory.machine
+        # An alert for a fault does not cover the slowdown that may come with its fix.
         alerted = {
-            (case.impl, case_key(case.name, case.params))
+            ((case.impl, case_key(case.name, case.params)), case.verdict == "regressed")
             for case in (self._alerts.alerted(self._summary.project, base, head).cases if worse else ())
             if (case.machine, case.device) == (machine.name, machine.device)
             and (case.confirmed or case.state in ("accepted", "dismissed"))
         }
+        new = {s: case for s, case in worse.items() if (s, case.verdict == "regressed") not in alerted}
         if head == self._head:
-            self._summary.known += [case for series, case in confirmed(worse).items() if series in alerted]
-        return {series: case for series, case in worse.items() if series not in alerted}
+            self._summary.known += [case for series, case in confirmed(worse).items() if series not in new]
+        return new
 
     def _alert(self, base: str, head: str, cases: Suspects) -> None:
         broken = {series: case for series, case in _faults(cases).items() if case.base_value is not None}

@@ -219,8 +219,11 @@ class Ledger:
     def _on_another_machine(self, finding: Finding, span: Span) -> Draft | None:
         """Machines measure different commits, so one change may have several ranges."""
 
-        def cases(members: Iterable[Member]) -> set[tuple[bytes, str]]:
-            return {(self._series[m.series_id].case_digest, self._series[m.series_id].impl) for m in members}
+        def cases(members: Iterable[Member]) -> set[tuple[bytes, str, str]]:
+            return {
+                (self._series[m.series_id].case_digest, self._series[m.series_id].impl, m.verdict)
+                for m in members
+            }
 
         for draft in self.drafts:
             overlaps = self._intersection((draft.alert.since, draft.alert.sha), span)

@@ -104,6 +104,7 @@ def alerted_cases(store: Store, project: str, base: str, head: str) -> AlertedCa
                         device=machine.device,
                         alert_id=alert.id,
                         state=alert.state,
+                        verdict=member.verdict,
                         confirmed=member.confirmed,
                     )
                     cases.append(case)
