@@ -8,6 +8,7 @@ from scipy.special import stdtr
 
 from poolservice.analysis.changes import Move, levels_of, spread_of
 from poolservice.analysis.judgement import Floats
+from poolservice.analysis.padded import median
 from poolservice.analysis.steps import persistence
 
 REACH = 12  # A step's place is weighed this many columns to each side.
@@ -78,7 +79,10 @@ def weigh_moves(row: int, costs: Floats, moves: list[Move], usual: float, spikes
         old, new = tamed[first : start + third], tamed[end - third : last]
         before, after = levels[start - 1] + old.sum() / len(old), levels[end] + new.sum() / len(new)
         error = spread * math.sqrt(inflation * (1 / len(old) + 1 / len(new)) + _WANDER)
-        surprise = -math.log(max(stdtr(freedom, -abs(after - before) / error), 1e-300))
+        size = abs(after - before)
+        if start < end:  # A ramp bends towards a few spikes at its end, which medians do not.
+            size = min(size, abs(median(values[end - third : last]) - median(values[first : start + third])))
+        surprise = -math.log(max(stdtr(freedom, -size / error), 1e-300))
         if start == end and min(len(old), len(new)) < _SHORT:
             short, level = (
                 (slice(start, last), before) if len(new) <= len(old) else (slice(first, start), after)
