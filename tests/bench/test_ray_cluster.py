@@ -11,7 +11,7 @@ from local_ray import local_cluster
 from scratch_project import HEADER, Project, channels_of, pooling_kernel, pooling_suite, verdicts
 
 CORES = sorted(os.sched_getaffinity(0))
-CHANNELS = [1, 2, 3, 4]
+CHANNELS = [1, 2, 3]  # A task each: the fewest that give one device two.
 # Notes where each call ran. The first call after `trap` appears waits there to be killed.
 WITNESS = """
 import os, time
@@ -63,7 +63,7 @@ def test_a_dirty_tree_is_compared_across_the_cluster_and_a_killed_worker_costs_n
         stdout, stderr = command.communicate(timeout=600)
     assert command.returncode == 1, stderr
     comparison = json.loads(stdout)
-    assert verdicts(comparison) == {1: "unchanged", 2: "unchanged", 3: "regressed", 4: "unchanged"}
+    assert verdicts(comparison) == {1: "unchanged", 2: "unchanged", 3: "regressed"}
     assert project.stored_runs() == len(comparison["machines"])
 
     places, sides, turns = defaultdict(set), defaultdict(set), defaultdict(list)
