@@ -103,10 +103,12 @@ runs:
         # A run that could not be stored is reported all the same, and is still an error.
         [ "$COMPARED" != 2 ] || status=2
         echo "status=$status" >> "$GITHUB_OUTPUT"
+        # An artifact's name cannot hold a colon, a slash and the like.
+        echo "artifact=${NAME//[^[:alnum:] ._-]/_}" >> "$GITHUB_OUTPUT"
 
     - uses: actions/upload-artifact@v6
       with:
-        name: poolbench-${{ inputs.name || github.job }}
+        name: poolbench-${{ steps.report.outputs.artifact || github.job }}
         path: ${{ steps.compare.outputs.folder }}
         overwrite: true
 

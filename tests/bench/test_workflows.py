@@ -102,6 +102,8 @@ def run_action(project, job, source="acme/kernels", **inputs):
         if done.returncode:
             break
     outputs = {name: evaluated(declared["value"], context) for name, declared in ACTION["outputs"].items()}
+    (upload,) = (step["with"] for step in ACTION["runs"]["steps"] if "uses" in step)
+    outputs["artifact"] = evaluated(upload["name"], context)
     return SimpleNamespace(exit_status=done.returncode, log=log, **outputs)
 
 
@@ -129,7 +131,7 @@ def test_the_action_installs_itself_and_reports_a_regression(pull, github, tmp_p
     site = tmp_path / "site"
     pull.environment |= {"PIP_TARGET": str(site), "PIP_NO_DEPS": "1", "PIP_NO_BUILD_ISOLATION": "0"}
     pull.environment |= {"PYTHONPATH": str(site)}
-    name = "cpu $(touch ran) `touch ran`"
+    name = "cuda:0/x $(touch ran) `touch ran`"
     arguments = "--device=cpu\n\n-k\nmax_pool2d float32\n"
     done = run_action(pull, github.job(merge=pull.merge), install="true", name=name, arguments=arguments)
     assert (done.exit_status, done.status) == (1, "1"), done.log
@@ -138,6 +140,7 @@ def test_the_action_installs_itself_and_reports_a_regression(pull, github, tmp_p
     assert [(status["sha"], status["state"]) for status in github.statuses] == [(github.head, "failure")]
     assert TOKEN not in (tmp_path / "seen").read_text() + done.log
     assert not (pull.root / "ran").exists()
+    assert done.artifact == "poolbench-cuda_0_x __touch ran_ _touch ran_"
 
 
 def test_fork_pr(pull, github, tmp_path):
