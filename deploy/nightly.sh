@@ -6,10 +6,12 @@ set -eu
 : "${POOLBENCH_TOKEN:?make one with poolbench token create}"
 date -u -d "$POOLBENCH_NIGHTLY_AT" > /dev/null
 
+# `git clone` would make a local branch, which would pass for the tip after a force-push back.
 update() {
-    [ -d project ] || git clone --quiet -- "$POOLBENCH_REPOSITORY" project || return
-    cd project &&
-        git remote set-url origin "$POOLBENCH_REPOSITORY" &&
+    git -c init.defaultBranch=main init --quiet project &&
+        cd project &&
+        git config remote.origin.url "$POOLBENCH_REPOSITORY" &&
+        git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*' &&
         git fetch --quiet --prune &&
         git remote set-head origin --auto > /dev/null &&
         git checkout --quiet --force --detach origin/HEAD &&

@@ -192,5 +192,6 @@ def test_the_runner_measures_each_nights_tip_and_outlasts_a_bad_night(tmp_path):
     variables |= {"POOLBENCH_REPOSITORY": str(origin), "POOLBENCH_TOKEN": "token"}
     log = subprocess.run(command, **there).stdout
     assert re.findall(r"nightly --device cuda at (\w+)", log) == ["first", "second"]
+    assert not list(tmp_path.glob("project/.git/refs/heads/*")), "a local branch would outlive a force-push"
     assert re.findall(r"status (\d)", log) == ["1", "2", "1"]
     assert all(0 < int(seconds) <= 86_400 for seconds in re.findall(r"starts in (\S+) s", log))
