@@ -61,6 +61,7 @@ class Cpu:
         return {}, []
 
     def peak_memory_bytes(self, call: Call) -> int | None:
+        self.release()  # The call gets new pages beside the heap's free ones.
         try:
             return peak_bytes(call)
         except (AttributeError, OSError, ValueError):  # Only glibc on Linux can tell.
