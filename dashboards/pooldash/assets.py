@@ -1,6 +1,7 @@
 """Styles, scripts and Plotly's bundle. Their addresses hold a version, so browsers keep them for good."""
 
 import gzip
+import re
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
@@ -11,20 +12,23 @@ from fastapi import APIRouter, HTTPException, Request, Response
 _OWN = {file.name: file for file in (Path(__file__).parent / "static").iterdir()}
 _PLOTLY = "plotly.min.js"
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+# The bundle ends by starting some fifty kinds of chart, which holds a page for a second. Ours are
+# scatter charts, which are part of its core.
+_OTHER_KINDS_OF_CHART = re.compile(rb"\.register\(\[(?:[\w$]+\(\),?){40,}")
 
 router = APIRouter()
 
 
 @cache
 def asset_url(name: str) -> str:
-    version = distribution("plotly").version if name == _PLOTLY else f"{crc32(_content(name)):x}"
-    return f"/static/{name}?v={version}"
+    return f"/static/{name}?v={crc32(_content(name)):x}"
 
 
 @cache
 def _content(name: str) -> bytes:
     if name == _PLOTLY:  # Found without importing plotly, which is slow.
-        return Path(str(distribution("plotly").locate_file(f"plotly/package_data/{name}"))).read_bytes()
+        bundle = Path(str(distribution("plotly").locate_file(f"plotly/package_data/{name}")))
+        return _OTHER_KINDS_OF_CHART.sub(b".register([", bundle.read_bytes())
     return _OWN[name].read_bytes()
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, count
+from itertools import count
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -56,6 +56,15 @@ def by_case(case: Named) -> str:
     return "\0".join(map(natural, (case.name, *map(str, case.params.values()))))
 
 
+def _distinct(values: Sequence[Any]) -> tuple[list[str], NDArray[np.intp]]:
+    """Return the text of each distinct value, and where each value is among them."""
+    # A list is no key, and True would pass for 1.
+    keys = values if set(map(type, values)) <= {str, int} else list(map(repr, values))
+    examples = dict(zip(keys, values, strict=True))
+    places = {key: place for place, key in enumerate(examples)}
+    return list(map(param_text, examples.values())), np.fromiter(map(places.__getitem__, keys), np.intp)
+
+
 class Choice(NamedTuple):
     term: str
     text: str
@@ -91,15 +100,20 @@ class Listing(Generic[Row]):
         self.rows = rows
         self._sort_keys = sort_keys
         self._orders: dict[str, NDArray[np.intp]] = {"": np.arange(len(rows))}
-        axes = list(axes)
-        names, values = list(chain.from_iterable(axes)), [v for own in axes for v in own.values()]
-        # There are few distinct values, so only one of each is turned into text.
-        distinct: defaultdict[tuple[str, str], int] = defaultdict(count().__next__)
-        seen = np.fromiter(map(distinct.__getitem__, zip(names, map(repr, values), strict=True)), np.intp)
-        firsts = np.unique(seen, return_index=True)[1].tolist()
+        # Most rows have the same axes. Their values make a table, which is coded a column at a time.
+        tables: defaultdict[tuple[str, ...], tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
+        for row, own in enumerate(axes):
+            owners, values = tables[tuple(own)]
+            owners.append(row)
+            values.extend(own.values())
         codes: defaultdict[tuple[str, str], int] = defaultdict(count().__next__)
-        self._codes = np.array([codes[names[at], param_text(values[at])] for at in firsts], np.intp)[seen]
-        self._owners = np.repeat(np.arange(len(rows)), [len(own) for own in axes])
+        parts = [np.empty((2, 0), np.int32)]
+        for names, (owners, values) in tables.items():
+            places = np.array(owners, np.int32)
+            for column, axis in enumerate(names):
+                texts, seen = _distinct(values[column :: len(names)])
+                parts.append(np.stack([places, np.array([codes[axis, t] for t in texts], np.int32)[seen]]))
+        self._owners, self._codes = np.concatenate(parts, axis=1)
         self._pairs = list(codes)
         self._terms = {f"{axis}={text}": code for (axis, text), code in codes.items()}
         self._lowered = [f"{axis}={text}".lower() for axis, text in codes]

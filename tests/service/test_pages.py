@@ -18,6 +18,7 @@ from service_kit import MARKUP, add, matrix, result, sha, side
 from pooldash.addresses import Filtered
 from pooldash.forges import commit_url
 from pooldash.listing import ROWS_PER_PAGE, Listing
+from pooldash.rendering import format_speedup
 from pooldash.server import create_app, serve
 from pooldash.views.commits import COMMITS_PER_PAGE
 from pooldash.views.machines import pulse_of
@@ -26,6 +27,7 @@ from pooldash.views.trends import chained
 from poolservice.alerts import list_alerts
 from poolservice.errors import InvalidInput
 from poolservice.run_format import param_text
+from poolservice.speed import speed_report
 from poolservice.store.records import StoredMachine
 
 PAGES = ["/", "/commits", "/compare", "/series", "/kernels", "/alerts"]
@@ -121,6 +123,26 @@ def test_kernels_are_held_against_torch_and_the_floor_worst_first(client, store)
         "2.00\u00d7 faster than torch, at 50% of the bandwidth floor; 1 of 2 cases slower than torch" in page
     )
     assert page.index("0.2 25% 2.00\u00d7 slower") < page.index("1.0 100% 8.00\u00d7 faster")
+
+
+def test_kernels_say_what_the_speed_command_says_and_keep_a_wrong_answer_from_any_run(client, store):
+    shared = {"bytes_moved": 10**6, "processes": 4, "noise": 0.2}
+    cases = [
+        result("a", 100, reproduce="again a", **shared),
+        result("a", 300, impl="torch", status="wrong", **shared),
+        result("a", 150, impl="onnx", role="peer", **shared),
+        result("b", 100, **shared),
+        {"name": "count", "impl": "mine", "samples": [3], "unit": "ops"},
+    ]
+    speeds = speed_report(add(store, 2, 1, cases, machine={"name": "ci", "copy_bytes_per_s": 1e10})).cases
+    add(store, 1, None, 100)
+    wrong = [result("b", 1, status="wrong", error="12 values differ", reproduce="again b")]
+    add(store, 2, 1, wrong, base=side(7, None, {"b": 100}))
+    page = words(client, "/kernels", head=sha(2), base=sha(1))
+    [a] = (speed for speed in speeds if speed.name == "a")
+    figures = f"{a.share_of_floor:.0%} {format_speedup(a.over_eager)} {format_speedup(a.over_best_peer)}"
+    assert re.search(rf"wrong b 12 values differ .* again b .* again a .* {figures} than onnx", page)
+    assert "count" not in page
 
 
 @only_sqlite

@@ -188,6 +188,8 @@ def test_kernels_lead_from_a_dot_to_its_history(tab):
     expect(tab.locator("#cases tbody tr").first).to_contain_text("bfloat16 channels_last")
     dots = drawn_points(tab)
     expect(tab.locator(".legendtext")).to_have_text(["mine", "torch", "a plain copy"])
+    # Starting Plotly's other kinds of chart would hold the page for a second.
+    assert tab.evaluate("Object.keys(Plotly.PlotSchema.get().traces)") == ["scatter"]
     tab.mouse.click(*point_at(tab, dots.first.locator(".point").first))
     expect(tab).to_have_url(re.compile(r"/series\?project=p&id=\d+"))
 

@@ -1,11 +1,11 @@
 """Kernels: every case against torch and against the floor that memory bandwidth sets."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 from fastapi import APIRouter, Query, Response
 
 from pooldash.addresses import Filtered, link
@@ -15,8 +15,9 @@ from pooldash.visit import Scope, Visit, heavy
 from poolservice.compare.cases import merge_reruns
 from poolservice.compare.plan import Plan
 from poolservice.measurements import format_params
-from poolservice.run_format import CONTROL_IMPL, Machine, Result, Run, case_key
-from poolservice.speed import CaseSpeed, means_of, speed_report
+from poolservice.run_format import CONTROL_IMPL
+from poolservice.speed import CaseSpeed, case_speeds, means_of
+from poolservice.store import page_queries
 from poolservice.store.records import StoredMachine
 
 router = APIRouter()
@@ -32,17 +33,15 @@ class Kernel(NamedTuple):
     speed: CaseSpeed
     series_id: int
     machine: StoredMachine
-    bytes_moved: int | None
-    reproduce: str | None
 
     def gb_per_s(self, seconds: float | None) -> float | None:
-        return self.bytes_moved / seconds / 1e9 if self.bytes_moved and seconds else None
+        return self.speed.bytes_moved / seconds / 1e9 if self.speed.bytes_moved and seconds else None
 
 
 _SORT_KEYS: SortKeys[Kernel] = {
     "case": lambda kernel: by_case(kernel.speed),
     "time": attrgetter("speed.seconds"),
-    "size": attrgetter("bytes_moved"),
+    "size": attrgetter("speed.bytes_moved"),
     "bandwidth": lambda kernel: kernel.gb_per_s(kernel.speed.seconds),
     "floor": attrgetter("speed.share_of_floor"),
     "torch": attrgetter("speed.over_eager"),
@@ -60,6 +59,7 @@ def kernels_page(visit: Visit, address: Annotated[KernelsAddress, Query()]) -> R
         selected, menus = listing.select(address)
         kernels = listing.ordered(selected)
         speeds = [kernel.speed for kernel in kernels]
+        page = Page.of(listing.ordered(selected, address.sort), address.page)
         return scope.render(
             "kernels.html",
             has_chart=True,
@@ -73,7 +73,8 @@ def kernels_page(visit: Visit, address: Annotated[KernelsAddress, Query()]) -> R
             slower=sum((speed.over_eager or 1) < 1 for speed in speeds),
             broken=sum(speed.status != "ok" for speed in speeds),
             chart=_chart(address, kernels),
-            page=Page.of(listing.ordered(selected, address.sort), address.page),
+            page=page,
+            commands=commands_of(scope, prepared, page.rows),
         )
 
 
@@ -87,47 +88,42 @@ def kernels_of(scope: Scope, prepared: Prepared) -> Listing[Kernel]:
     return scope.remembered(("kernels", prepared.key(scope.catalog)), listing)
 
 
+def commands_of(scope: Scope, prepared: Prepared, kernels: Sequence[Kernel]) -> dict[int, str]:
+    run_ids = [run.id for plan in prepared.plans for run in (*plan.head_runs, *plan.witnesses)]
+    return page_queries.commands(scope.reader, run_ids, [kernel.series_id for kernel in kernels])
+
+
 def _badness(kernel: Kernel) -> tuple[bool, float]:
     return kernel.speed.status == "ok", kernel.speed.share_of_target
 
 
 def _axes(kernel: Kernel) -> dict[str, object]:
-    return {
-        **axes_of(kernel.speed, kernel.machine.name, kernel.machine.device),
-        "status": kernel.speed.status,
-    }
+    axes = axes_of(kernel.speed, kernel.machine.name, kernel.machine.device)
+    axes["status"] = kernel.speed.status
+    return axes
 
 
 def _kernels(scope: Scope, plan: Plan) -> list[Kernel]:
-    found: list[tuple[int, Result]] = []
+    reader, index = scope.reader, scope.reader.series(scope.catalog.project)
     # Separate runs come last, so that they stand: only they time torch and a copy.
     runs = plan.head_runs[len(plan.head) :] + list(plan.head)
-    for run in runs:
-        for series_id, result in scope.reader.results(run.id).items():
-            result.copy_bytes_per_s = result.copy_bytes_per_s or run.copy_bytes_per_s
-            found.append((series_id, result))
-    found += scope.reader.wrong_results([run.id for run in plan.witnesses]).items()
-    results = {i: result for i, result in merge_reruns(found).items() if i not in scope.catalog.archived}
-    together = Run.model_construct(
-        results=list(results.values()),
-        machine=Machine(name=plan.machine.name, device=plan.machine.device),
-        versions=scope.reader.versions([runs[-1].id])[runs[-1].id],
-    )
-    subjects = {
-        (result.impl, case_key(result.name, result.params)): series_id
-        for series_id, result in results.items()
-        if result.role == "subject"
-    }
-    kernels = []
-    for speed in speed_report(together).cases:
-        result = results[series_id := subjects[speed.impl, case_key(speed.name, speed.params)]]
-        kernels.append(Kernel(speed, series_id, plan.machine, result.bytes_moved, result.reproduce))
-    return kernels
+    timings, *reruns = (page_queries.timings(reader, run, index) for run in runs)
+    for run in plan.witnesses:
+        if run not in runs and (wrong := reader.wrong_results([run.id])):
+            reruns.append({i: t for i, t in page_queries.timings(reader, run, index).items() if i in wrong})
+    if reruns:
+        timings = merge_reruns(item for found in (timings, *reruns) for item in found.items())
+    for series_id in scope.catalog.archived:
+        timings.pop(series_id, None)
+    on_gpu = "cuda" in reader.versions([runs[-1].id])[runs[-1].id]
+    subjects = (series_id for series_id, timing in timings.items() if timing.role == "subject")
+    speeds = case_speeds(list(timings.values()), on_gpu=on_gpu)
+    return [Kernel(speed, series_id, plan.machine) for speed, series_id in zip(speeds, subjects, strict=True)]
 
 
 def _chart(address: KernelsAddress, kernels: Sequence[Kernel]) -> dict[str, Any] | None:
-    """Describe GB/s by size for bandwidth.js: a set of dots for each impl, for torch and for a copy."""
-    sized = [kernel for kernel in kernels if kernel.bytes_moved and kernel.speed.seconds]
+    """Describe GB/s by size for charts.js: a set of dots for each impl, for torch and for a copy."""
+    sized = [kernel for kernel in kernels if kernel.speed.bytes_moved and kernel.speed.seconds]
     by_impl = defaultdict(list)
     for kernel in sized:
         by_impl[kernel.speed.impl].append(kernel)
@@ -137,7 +133,7 @@ def _chart(address: KernelsAddress, kernels: Sequence[Kernel]) -> dict[str, Any]
     def dots(name: str, role: str, timed: Iterable[tuple[Kernel, float | None]]) -> dict[str, Any]:
         points = [
             {
-                "bytes": kernel.bytes_moved,
+                "bytes": kernel.speed.bytes_moved,
                 "rate": float(f"{rate:.4g}"),
                 "case": f"{kernel.speed.name} {format_params(kernel.speed.params)}",
                 "id": kernel.series_id,
@@ -156,14 +152,10 @@ def _chart(address: KernelsAddress, kernels: Sequence[Kernel]) -> dict[str, Any]
 
 def _spread(worst_first: Sequence[Kernel]) -> Sequence[Kernel]:
     """Of dots that would cover each other, keep the worst. Outliers stay."""
-    kept = [
-        (math.log(kernel.bytes_moved or 1), math.log(kernel.gb_per_s(kernel.speed.seconds) or 1), kernel)
-        for kernel in worst_first
-    ]
-    cell = 0.05
+    sizes = np.log(np.fromiter((kernel.speed.bytes_moved for kernel in worst_first), float))
+    rates = sizes - np.log(np.fromiter((kernel.speed.seconds for kernel in worst_first), float))
+    kept, cell = np.arange(len(worst_first)), 0.05
     while len(kept) > _DOTS_PER_IMPL:
-        cells: dict[tuple[float, float], tuple[float, float, Kernel]] = {}
-        for dot in kept:
-            cells.setdefault((dot[0] // cell, dot[1] // cell), dot)
-        kept, cell = list(cells.values()), cell * 1.5
-    return [kernel for _, _, kernel in kept]
+        cells = np.floor(sizes[kept] / cell) + 1j * np.floor(rates[kept] / cell)
+        kept, cell = kept[np.sort(np.unique(cells, return_index=True)[1])], cell * 1.5
+    return [worst_first[at] for at in kept.tolist()]

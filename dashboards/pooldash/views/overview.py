@@ -12,7 +12,7 @@ from pooldash.subjects import Subject, latest_commit, subject_of
 from pooldash.verdicts import Budget, Entry, entry_of
 from pooldash.views import trends
 from pooldash.views.compare import CompareAddress, show_comparison
-from pooldash.views.kernels import Kernel, kernels_of
+from pooldash.views.kernels import Kernel, commands_of, kernels_of
 from pooldash.views.machines import Pulse, pulses
 from pooldash.visit import Scope, Visit, heavy
 from poolservice.alerts import list_alerts
@@ -37,6 +37,7 @@ class Summary(NamedTuple):
     pulses: list[Pulse]
     trends: list[trends.OpTrend] | None  # None until they have been worked out.
     kernels: list[Kernel]  # What there is to show before a second commit.
+    commands: dict[int, str]
 
 
 @router.get(OverviewAddress.path)
@@ -75,12 +76,14 @@ def _summary(scope: Scope, budget: Budget, *, is_alone: bool) -> Summary:
         subjects.append(subject_of(catalog, last_run))
     entries = [entry_of(scope, subject, budget) for subject in subjects]
     windows = trends.windows_of(catalog)
-    kernels = []
+    kernels, commands = [], {}
     if subjects and is_alone and not windows:
         prepared = subjects[-1].prepare(catalog)
         if budget.affords(sum(run.result_count for plan in prepared.plans for run in plan.head_runs)):
             kernels = [k for k in kernels_of(scope, prepared).rows if k.speed.peers][:_KERNELS]
-    return Summary(catalog.project, entries, pulses(catalog, time.time()), _trends(scope, budget), kernels)
+            commands = commands_of(scope, prepared, kernels)
+    machines = pulses(catalog, time.time())
+    return Summary(catalog.project, entries, machines, _trends(scope, budget), kernels, commands)
 
 
 def _trends(scope: Scope, budget: Budget) -> list[trends.OpTrend] | None:

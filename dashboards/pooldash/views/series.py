@@ -193,7 +193,7 @@ def _marked(shift: Shift) -> dict[str, object]:
 
 
 def _chart(newest_first: Sequence[str], lines: dict[str, list[HistoryPoint]], trend: Trend) -> dict[str, Any]:
-    """Describe the lines for history.js. The first is the series itself. All texts are plain."""
+    """Describe the lines for charts.js. The first is the series itself. All texts are plain."""
     commits = {point.commit.sha: point.commit for points in lines.values() for point in points}
     places = {sha: place for place, sha in enumerate(sha for sha in newest_first[::-1] if sha in commits)}
     own = next(iter(lines.values()))

@@ -9,6 +9,7 @@ from poolservice.comparison import Case, Evidence, MemoryChange
 from poolservice.run_format import Better, Result, Status
 
 if TYPE_CHECKING:
+    from poolservice.speed import Timing
     from poolservice.store.records import Outline
 
 _MIN_MEMORY_CHANGE_BYTES = 64 * 1024  # Allocators round by less than this.
@@ -16,7 +17,7 @@ _MIN_MEMORY_CHANGE_BYTES = 64 * 1024  # Allocators round by less than this.
 # A kernel that was wrong once is wrong. A failure may have been the machine's.
 _STATUS_WEIGHT = {"failed": 0, "ok": 1, "wrong": 2}
 
-Rerun = TypeVar("Rerun", bound="Result | Outline")
+Rerun = TypeVar("Rerun", bound="Result | Outline | Timing")
 
 
 def standing_status(first: Status, second: Status) -> Status:
