@@ -123,3 +123,19 @@ def test_large_inputs_are_filled_to_the_end_in_the_layout_asked_for():
     (tensor,) = Inputs(spec("relu", [[3, 7, 160, 161]], layout="channels_last"), CPU, None, seed=0).tensors
     assert tensor.is_contiguous(memory_format=torch.channels_last)
     assert tensor.std(dim=(2, 3)).sub(1).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("length", [64, 4096, 50_000])
+def test_a_gradient_that_gathers_rounding_in_one_element_passes(length):
+    case = spec("softmax", [[32, length]], backward=True, args={"dim": -1})
+    inputs = Inputs(case, CPU, None, seed=0)
+    (x,) = inputs.tensors
+    powers = (x - x.amax(-1, keepdim=True)).exp()
+    output = powers / powers.sum(-1, keepdim=True)
+    inputs.add_upstream([output])
+    (gradient,) = torch.autograd.grad(output, x, inputs.upstream)
+    oracle = Oracle(case, torch_reference("softmax"))
+    oracle.verify(Results([output.detach()], [gradient]), inputs.tensors, inputs.upstream, False)
+    gradient[3, 5] += 0.1 * gradient.square().mean().sqrt()
+    with pytest.raises(Fault, match=r"gradient\[3, 5]"):
+        oracle.verify(Results([output.detach()], [gradient]), inputs.tensors, inputs.upstream, False)

@@ -150,7 +150,7 @@ class Oracle:
         actual = torch.zeros_like(wanted, dtype=dtype) if gradient is None else gradient[rows]
         terms = self._terms(inputs[position].numel(), upstream[0].numel())
         name = "gradient" if len(inputs) == 1 else f"gradient of input {position}"
-        allowed = partial(self._allowed_error, wanted, lambda: magnitude, terms, dtype)
+        allowed = partial(self._allowed_error, wanted, lambda: magnitude, terms, dtype, upstream[0])
         _compare(name, actual, wanted, allowed, getattr(rows, "start", 0))
 
     def _output_error(self, wide: Sequence[Tensor], wanted: Tensor, dtype: torch.dtype) -> Tensor | float:
@@ -163,17 +163,24 @@ class Oracle:
         )
 
     def _allowed_error(
-        self, wanted: Tensor, magnitude: Callable[[], Tensor], terms: float, dtype: torch.dtype
+        self,
+        wanted: Tensor,
+        magnitude: Callable[[], Tensor],
+        terms: float,
+        dtype: torch.dtype,
+        upstream: Tensor | None = None,
     ) -> Tensor:
         if tolerance := self._case["tolerance"]:
             return tolerance["atol"] + tolerance["rtol"] * wanted.abs()
         info = torch.finfo(dtype)
+        sum_eps = min(info.eps, torch.finfo(torch.float32).eps)
         if self._is_known:
-            sum_eps = min(info.eps, torch.finfo(torch.float32).eps)
             return (2 * info.eps + math.sqrt(terms) * sum_eps) * magnitude() + info.tiny * info.eps
         # Where terms cancel, the error follows the size of typical results and not of this one.
-        typical = wanted.nan_to_num(0, 0, 0).square().mean().sqrt()
-        return _RELATIVE_TOLERANCE.get(dtype, 4 * info.eps) * (wanted.abs() + typical) + info.tiny
+        typical = _rms(wanted)
+        # A gradient may gather a whole row's rounding in one element, as softmax's does at the maximum.
+        gathered = 0.0 if upstream is None else min(8 * sum_eps * _rms(upstream), typical / 20)
+        return _RELATIVE_TOLERANCE.get(dtype, 4 * info.eps) * (wanted.abs() + typical) + gathered + info.tiny
 
     def _terms(self, input_count: int, output_count: int) -> float:
         """Return a bound on the number of terms in one sum."""
@@ -181,6 +188,10 @@ class Oracle:
         if kernel := self._case["args"].get("kernel_size"):
             return float(max(as_sequence(kernel)) ** axes)
         return float(2**axes * max(input_count, output_count) / max(1, min(input_count, output_count)))
+
+
+def _rms(values: Tensor) -> float:
+    return float(values.detach().double().nan_to_num(0, 0, 0).square().mean().sqrt())
 
 
 @contextmanager
