@@ -1,24 +1,22 @@
 """`poolbench db`, and databases that earlier releases wrote."""
 
-import json
 import shutil
 import sqlite3
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
 from service_kit import add, as_run, compare, document, matrix, read_history, result, sha, side, verdicts
 from typer.testing import CliRunner
+from write_released import RELEASED, RELEASED_RUNS
 
 from poolbench.cli import app
 from poolbench.errors import ToolError
+from poolservice.alerts import list_alerts
 from poolservice.compare.stored import compare_run
 from poolservice.errors import Conflict, NotFound, ServiceError
 from poolservice.store import open_store, schema, transfer
-from poolservice.store.database import sqlite_url
-
-RELEASED = Path(__file__).parent / "released"
-RELEASED_RUNS = [json.loads(line) for line in (RELEASED / "runs.jsonl").read_text().splitlines()]
+from poolservice.store.database import newest_revision, sqlite_url
 
 
 def db(url, *arguments):
@@ -47,6 +45,33 @@ def filled(store):
     return store
 
 
+def row_counts(file):
+    with closing(sqlite3.connect(f"{file.as_uri()}?immutable=1", uri=True)) as connection:
+        names = {
+            name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        }
+        tables = names - {"alembic_version", "sqlite_sequence"}
+        counts = {name: connection.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in tables}
+    return {name: count for name, count in counts.items() if count}
+
+
+def test_the_newest_revision_has_a_released_database():
+    assert (RELEASED / f"{newest_revision()}.db").exists()
+
+
+def test_what_people_decided_survives_a_release(database_url):
+    db(database_url, "restore", RELEASED / "0003.db")
+    with open_store(database_url) as store:
+        (alert,) = list_alerts(store, "p").alerts
+        assert (alert.state, alert.events[-1].note, alert.confirmed) == ("accepted", "Worth it.", True)
+        (archived,) = read_history(store, "q", archived=True).series
+        assert [point.commit.sha for point in archived.points] == [sha(2)]
+        with store.reader() as reader:
+            project = reader.project("q")
+            (kernel,) = reader.kernels([run.id for run in reader.runs(project)])
+        assert (project.public, project.repository, kernel.registers) == (True, "https://example.com/q", 40)
+
+
 @pytest.mark.parametrize("released", sorted(RELEASED.glob("*.db")), ids=lambda path: path.stem)
 def test_a_released_database_opens_whole(released, database_url, tmp_path):
     before = released.read_bytes()
@@ -58,7 +83,9 @@ def test_a_released_database_opens_whole(released, database_url, tmp_path):
         for run in RELEASED_RUNS:
             assert (store.add_run(as_run(run)), fresh.add_run(as_run(run))) == (False, True)
         assert answers(store) == answers(fresh)
-        assert rows(store)["results"] == rows(fresh)["results"]
+        expected = rows(fresh)["results"]
+        assert rows(store)["results"][: len(expected)] == expected
+        assert {table: len(found) for table, found in rows(store).items() if found} == row_counts(released)
         assert compare(store, 6).summary == {"regressed": 1, "unchanged": 4}
         assert [token.name for token in rows(store)["tokens"]] == ["ci"]
         add(store, 7, 6, matrix(7))
