@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from poolservice.catalog import Catalog
@@ -94,8 +95,8 @@ class _Track:
         table = SampleTable.unpacked([found[run_id][1] for run_id in timed])
         counts = np.zeros(len(self.revisions), np.intp)
         np.add.at(counts, [self._places[run_id] for run_id in timed], table.counts)
-        medians = table.medians()
-        values, processes = medians_of_stretches(medians, counts).tolist(), medians.tolist()
+        medians = table.medians().astype(np.float32)  # As thinning leaves them.
+        values, processes = _seven_digits(medians_of_stretches(medians, counts)), _seven_digits(medians)
         bounds = [0, *np.cumsum(counts).tolist()]
 
         points, previous = [], None
@@ -118,3 +119,14 @@ class _Track:
             previous = versions
         machine = {"machine": self._machine.name, "device": self._machine.device}
         return SeriesHistory.model_validate(series._asdict() | machine | {"points": points})
+
+
+def _seven_digits(values: NDArray[np.floating]) -> list[float]:
+    """No more are stored, and the rest would take a fifth of a reply."""
+    wide = values.astype(float)
+    places = 6 - np.floor(np.log10(wide, out=np.zeros_like(wide), where=wide > 0))
+    scale = 10 ** np.abs(places)  # Whole powers of ten are exact, and their inverses are not.
+    rounded: list[float] = np.where(
+        places > 0, np.round(wide * scale) / scale, np.round(wide / scale) * scale
+    ).tolist()
+    return rounded

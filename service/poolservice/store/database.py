@@ -1,5 +1,6 @@
 """Connections, transactions and migrations. All that differs between SQLite and Postgres is here."""
 
+import json
 import sqlite3
 import zlib
 from collections import defaultdict
@@ -52,7 +53,10 @@ def rows_where_in(
         # One parameter, planned once. As a subquery it is hashed or looked up; `= ANY` may be scanned.
         array = sa.bindparam("among", list(values), sa.ARRAY(column.type))
         return connection.execute(query.where(column.in_(sa.select(sa.func.unnest(array))))).all()
-    query = query.where(column.in_(sa.bindparam("among")))
+    if values and isinstance(values[0], int):
+        listed = sa.func.json_each(json.dumps(values)).table_valued("value")
+        return connection.execute(query.where(column.in_(sa.select(listed)))).all()
+    query = query.where(column.in_(sa.bindparam("among")))  # JSON cannot hold bytes.
     return [row for part in chunks(values) for row in connection.execute(query, {"among": part}).all()]
 
 
