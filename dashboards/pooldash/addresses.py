@@ -54,6 +54,11 @@ class Filtered(Address):
     only: list[Annotated[str, Field(max_length=_MAX_TEXT)]] = Field(default=[], max_length=_MAX_FILTERS)
     sort: str = Field(default="", max_length=20)
 
+    def narrowed(self, terms: list[str]) -> Self:
+        """Add filters in place of those on their axes, which they would only widen."""
+        axes = {term.partition("=")[0] for term in terms}
+        return self.but(only=[*(term for term in self.only if term.partition("=")[0] not in axes), *terms])
+
     def toggle(self, term: str) -> str:
         """Link to this view with the filter `AXIS=VALUE` added or taken away."""
         kept = [other for other in self.only if other != term]

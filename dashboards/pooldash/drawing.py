@@ -17,8 +17,9 @@ class Line(NamedTuple):
 
 
 def line_of(values: Sequence[float | None]) -> Line | None:
-    """Draw values on a log scale, bridging the gaps."""
-    logs = {at: math.log(value) for at, value in enumerate(values) if value}
+    """Draw values on a log scale, bridging the gaps. A count of 0 lies below all others."""
+    zero = min(filter(None, values), default=1) / 2
+    logs = {at: math.log(value or zero) for at, value in enumerate(values) if value is not None}
     if len(logs) < 2:
         return None
     low, high = min(logs.values()), max(logs.values())

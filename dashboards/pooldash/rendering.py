@@ -11,7 +11,7 @@ from pooldash.addresses import link
 from pooldash.assets import asset_url
 from pooldash.forges import commit_url
 from poolservice.compare.report import counted
-from poolservice.measurements import format_change, format_params, format_value
+from poolservice.measurements import format_change, format_interval, format_params, format_value
 
 _SPANS = (("year", 365 * 86400), ("month", 30 * 86400), ("day", 86400), ("hour", 3600), ("minute", 60))
 
@@ -48,6 +48,7 @@ templates = Environment(
 templates.filters.update(
     value=format_value,
     change=format_change,
+    interval=format_interval,
     params=format_some_params,
     speedup=format_speedup,
     counted=counted,

@@ -63,7 +63,7 @@ def format_value(value: float | None, unit: str = "s") -> str:
     if value is None:
         return ""
     if unit != "s":
-        return f"{value:.4g} {unit}"
+        return f"{value:,.0f} {unit}" if 999.95 <= value < 1e15 else f"{value:.4g} {unit}"
     scales = ((1.0, "s"), (1e-3, "ms"), (1e-6, "\u00b5s"))
     scale, name = next((s for s in scales if value >= 0.9995 * s[0]), (1e-9, "ns"))
     return f"{value / scale:.0f} {name}" if value / scale >= 99.95 else f"{value / scale:#.3g} {name}"
@@ -74,6 +74,17 @@ def format_change(ratio: float | None) -> str:
     if ratio is None:
         return ""
     return "from 0" if ratio > _ENDLESS_RATIO else f"{ratio - 1:+z.1%}"
+
+
+def format_interval(interval: tuple[float, float] | None) -> str:
+    """A count that rose from 0 has none."""
+    return " to ".join(map(format_change, interval)) if interval and interval[0] <= _ENDLESS_RATIO else ""
+
+
+def format_worst(ratio: float, among: int) -> str:
+    """Return the largest of some changes, such as `up to +10.0%`."""
+    lead = "at least one " if ratio > _ENDLESS_RATIO else "up to "
+    return lead * (among > 1) + format_change(ratio)
 
 
 def format_params(params: Mapping[str, Any]) -> str:

@@ -44,6 +44,10 @@ def links(page):
     return [html.unescape(found) for found in re.findall(r'(?:href|data-load)="(/[^"#]*)', page)]
 
 
+def chart_of(page):
+    return json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
+
+
 def crawl(client):
     """Follow one link of each form, and return the paths reached."""
     pending, seen = [*PAGES], set()
@@ -138,7 +142,7 @@ def test_kernels_say_what_the_speed_command_says_and_keep_a_wrong_answer_from_an
     add(store, 1, None, 100)
     wrong = [result("b", 1, status="wrong", error="12 values differ", reproduce="again b")]
     add(store, 2, 1, wrong, base=side(7, None, {"b": 100}))
-    page = words(client, "/kernels", head=sha(2), base=sha(1))
+    page = words(client, "/kernels", head=sha(2), base=sha(1), sort="case")
     [a] = (speed for speed in speeds if speed.name == "a")
     figures = f"{a.share_of_floor:.0%} {format_speedup(a.over_eager)} {format_speedup(a.over_best_peer)}"
     assert re.search(rf"wrong b 12 values differ .* again b .* again a .* {figures} than onnx", page)
@@ -150,7 +154,7 @@ def test_a_crowded_chart_keeps_its_outliers(client, store):
     sizes = np.random.default_rng(0).integers(10**6, 10**7, 400).tolist()
     cases = [{"name": str(size), "samples": [size * 1e-10], "bytes_moved": size} for size in sizes]
     add(store, 1, None, [*cases, {"name": "outlier", "samples": [1], "bytes_moved": 5 * 10**6}])
-    chart = json.loads(re.search(r'application/json">(.*?)</script>', client.get("/kernels").text)[1])
+    chart = chart_of(client.get("/kernels").text)
     drawn = [point["case"].strip() for point in chart["sets"][0]["points"]]
     assert ("outlier" in drawn, len(drawn) < 300, len(drawn) + chart["left_out"]) == (True, True, 401)
 
@@ -196,6 +200,61 @@ def test_a_heat_map_s_cell_leads_to_its_cases_whatever_the_parameters_are_called
     assert re.findall(r'data-verdict="(\w+)".*?"params">([^<]*)', page, re.DOTALL) == [
         ("regressed", "op=add device=8")
     ]
+
+
+@only_sqlite
+def test_a_heat_map_s_cell_narrows_the_filters_on_its_own_axes(client, store):
+    add(store, 1, None, matrix(1))
+    add(store, 2, 1, matrix(2, slowdown=2))
+    only = ["dtype=float32", "dtype=bfloat16", "layout=channels_last"]
+    cell = re.search(
+        r'"regressed shade\d" href="([^"#]+)', client.get("/compare", params={"only": only}).text
+    )
+    assert re.findall(r'data-verdict="(\w+)"', client.get(html.unescape(cell[1])).text) == ["regressed"]
+
+
+@only_sqlite
+def test_counts_read_well_also_where_they_were_zero(client, store):
+    for n, counts in enumerate([(0, 1e8), (0, 1e8), (4, 2e8)]):
+        cases = [
+            {"name": "op", "params": {"size": size}, "unit": "bytes", "samples": [[count]] * 3}
+            for size, count in enumerate(counts)
+        ]
+        add(store, n, n - 1, cases)
+    page = words(client, "/compare")
+    assert "2 of 2 cases regressed (at least one from 0)" in page
+    assert "from 0 0 bytes 4 bytes" in page
+    assert "100,000,000 bytes 200,000,000 bytes" in page
+    assert client.get("/compare").text.count('class="spark') == 2
+    assert "op ▲ +100.0% 2 cases" in words(client, "/")
+
+
+@only_sqlite
+def test_a_parameter_called_impl_is_an_overlay_of_its_own(client, store):
+    cases = [
+        result("a", 100, impl=impl, params={"impl": way}) for impl in ("mine", "torch") for way in ("x", "y")
+    ]
+    add(store, 1, None, cases)
+    for overlay, names in (("impl", ["mine", "torch"]), ("param.impl", ["x", "y", "torch, the control"])):
+        page = client.get("/series", params={"id": 1, "overlay": overlay}).text
+        assert [line["name"] for line in chart_of(page)["lines"]] == names
+
+
+@only_sqlite
+def test_two_devices_of_one_machine_have_a_trend_each(client, store):
+    for n in (1, 2):
+        for device, time_us in (("cpu", 100), ("gpu", 100 * n)):
+            add(store, n, n - 1, time_us, machine={"name": "ci", "device": device})
+    assert re.search(r"a ▲ \S+ ci, gpu a \S+ ci, cpu", words(client, "/"))
+    tile = next(found for found in links(client.get("/").text) if "only=op" in found)
+    assert "1 series" in words(client, tile)
+
+
+@only_sqlite
+def test_a_drift_blames_no_single_commit(client, store):
+    measure(store, [100 * 1.005**n for n in range(40)])
+    page = words(client, "/alerts")
+    assert ("Drifted until" in page, "First bad" in page) == (True, False)
 
 
 @only_sqlite

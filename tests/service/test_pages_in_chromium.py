@@ -122,7 +122,9 @@ def test_from_the_commits_to_a_cause_without_scripts(chromium, site):
         expect(rows.first.locator("pre")).to_have_text(command)
 
         rows.first.get_by_role("link", name="History").click()
-        expect(tab.locator("h1")).to_contain_text(re.compile(rf"Regressed by \+[45]\d\.\d% at {sha(12)[:7]}"))
+        expect(tab.locator("h1")).to_contain_text(
+            re.compile(rf"Regressed \(\+[45]\d\.\d%\) at {sha(12)[:7]}")
+        )
         tab.get_by_role("link", name="Older commit").click()
         expect(tab.locator("#samples h3").first).to_contain_text("Commit 15")
     assert faults == []

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from rich import filesize
 
 from poolservice.comparison import Case, Comparison
-from poolservice.measurements import format_change, format_params
+from poolservice.measurements import format_interval, format_params
 
 
 def machine_label(name: str, device: str) -> str:
@@ -43,7 +43,7 @@ def verdict_text(case: Case) -> str:
 
 
 def interval_text(case: Case) -> str:
-    return " to ".join(map(format_change, case.interval or ()))
+    return format_interval(case.interval)
 
 
 def threshold_text(case: Case) -> str:

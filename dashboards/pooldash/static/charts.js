@@ -107,7 +107,7 @@ function historyChart() {
   const inView = (x) => x >= view[0] && x <= view[1];
 
   function valueText(value) {
-    if (data.unit !== "s") return `${Number(value.toPrecision(4))} ${short(data.unit, 20)}`;
+    if (data.unit !== "s") return `${value.toLocaleString("en", { maximumSignificantDigits: 5 })} ${short(data.unit, 20)}`;
     const [size, name] = [[1, "s"], [1e-3, "ms"], [1e-6, "µs"]].find(([least]) => value >= least) ?? [1e-9, "ns"];
     return `${(value / size).toPrecision(3)} ${name}`;
   }

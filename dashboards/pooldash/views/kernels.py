@@ -59,7 +59,8 @@ def kernels_page(visit: Visit, address: Annotated[KernelsAddress, Query()]) -> R
         selected, menus = listing.select(address)
         kernels = listing.ordered(selected)
         speeds = [kernel.speed for kernel in kernels]
-        page = Page.of(listing.ordered(selected, address.sort), address.page)
+        ordered = listing.ordered(selected, address.sort)
+        page = Page.of(sorted(ordered, key=lambda kernel: kernel.speed.status == "ok"), address.page)
         return scope.render(
             "kernels.html",
             has_chart=True,

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from pooldash.addresses import Filtered, Id
-from pooldash.listing import Listing, Page, axes_of, by_case, natural
+from pooldash.listing import Listing, Page, axes_of, by_case, natural, param_axis
 from pooldash.views.compare import recent_values
 from pooldash.views.samples import SamplesAddress, samples_of
 from pooldash.visit import Scope, Visit
@@ -152,15 +152,16 @@ def _neighbours(scope: Scope, series: Series) -> dict[str, dict[str, Series]]:
             unequal = list(map(ne, map(other.params.get, axes), values))
             if differing or sum(unequal) != 1 or other.params.keys() != series.params.keys():
                 continue
-            differing = [axes[unequal.index(True)]]
+            differing = [param_axis(axes[unequal.index(True)])]
         if len(differing) == 1 and other.unit == series.unit:
             found[differing[0]][_label(scope, other, differing[0])] = other
     return found
 
 
 def _label(scope: Scope, series: Series, axis: str | None) -> str:
-    if axis in series.params:
-        return param_text(series.params[axis])
+    for name, value in series.params.items():
+        if param_axis(name) == axis:
+            return param_text(value)
     machine = scope.catalog.machines[series.machine_id]
     return f"{machine.name} ({machine.device})" if axis == "machine" else series.impl
 

@@ -15,6 +15,7 @@ from poolservice.analysis.judgement import Floats
 from poolservice.catalog import Catalog
 from poolservice.compare.cases import cost_sign
 from poolservice.compare.plan import Point
+from poolservice.run_format import LEAST_SAMPLE
 from poolservice.store.page_queries import subject_ids
 from poolservice.store.records import StoredMachine
 
@@ -75,7 +76,7 @@ def _machine_trends(scope: Scope, machine: StoredMachine, points: Sequence[Point
         return []
     signs = np.array([[cost_sign(one.better)] for one in series])
     table = np.column_stack([values(point) for point in points])
-    logs = signs * np.log(np.where(table > 0, table, np.nan))  # A count of 0 has no ratio.
+    logs = signs * np.log(np.where(table > 2 * LEAST_SAMPLE, table, np.nan))  # A count of 0 has no ratio.
     rows = defaultdict(list)
     for row, one in enumerate(series):
         rows[one.name].append(row)

@@ -15,7 +15,7 @@ from poolservice.catalog import Catalog
 from poolservice.compare.phrases import group_of, version_notes
 from poolservice.compare.report import changed_versions, counted
 from poolservice.comparison import Group
-from poolservice.measurements import format_change, format_params
+from poolservice.measurements import format_change, format_params, format_worst
 from poolservice.run_format import LEAST_SAMPLE
 from poolservice.store import alerts as stored
 from poolservice.store.alerts import Member, StoredAlert
@@ -128,7 +128,7 @@ class Describer:
                 else f"{series.name} {format_params(series.params)}".strip()
             )
             what = {"wrong": "went wrong", "failed": "failed"}.get(verdict, "regressed")
-            size = f" ({'up to ' * (count > 1)}{format_change(ratio)})" if (ratio := _ratio(worst)) else ""
+            size = f" ({format_worst(ratio, count)})" if (ratio := _ratio(worst)) else ""
             clauses.append(f"{who} {'drifted' if alert.kind == 'drift' else what}{size}")
         span, commits = f"{alert.since[:7]}..{alert.sha[:7]}", self._commits(alert)
         if alert.kind == "drift":

@@ -9,7 +9,7 @@ from poolservice.analysis.grouping import explain
 from poolservice.compare.cases import CaseList
 from poolservice.compare.phrases import axes_of, group_of, version_notes
 from poolservice.comparison import Case, Comparison, Group, MachineBaseline, Outcome, Revision, Verdict
-from poolservice.measurements import format_change
+from poolservice.measurements import format_worst
 
 _RANK: dict[Verdict, int] = {verdict: rank for rank, verdict in enumerate(get_args(Verdict))}
 _FLAGS: tuple[Verdict, ...] = ("wrong", "failed", "regressed", "improved")
@@ -79,7 +79,7 @@ def _headline(
         for verdict in flags:
             count = f"{summary[verdict]:,}" + ("" if clauses else f" of {total}")
             worst = next(case.ratio for case in cases if case.verdict == verdict)
-            size = f" ({'up to ' * (summary[verdict] > 1)}{format_change(worst)})" if worst else ""
+            size = f" ({format_worst(worst, summary[verdict])})" if worst else ""
             be = (" is" if summary[verdict] == 1 else " are") if verdict == "wrong" else ""
             clauses.append(f"{count}{be} {verdict}{size}")
         whole = [g.text for g in groups if g.verdict == flags[0] and g.count == summary[g.verdict]]
