@@ -1,4 +1,4 @@
-// Draws the page's one chart with Plotly, which is fetched only after the page has been painted.
+// Draws the page's one chart with Plotly, which is started only after the page has been painted.
 
 const figure = document.querySelector(".chart");
 const plot = figure.querySelector(".plot");
