@@ -63,7 +63,9 @@ def format_value(value: float | None, unit: str = "s") -> str:
     if value is None:
         return ""
     if unit != "s":
-        return f"{value:,.0f} {unit}" if 999.95 <= value < 1e15 else f"{value:.4g} {unit}"
+        prefixes = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")) if value >= 9999.5 else ()
+        scale, prefix = next((p for p in prefixes if value >= 0.99995 * p[0]), (1.0, ""))
+        return f"{value / scale:.4g}{prefix} {unit}"
     scales = ((1.0, "s"), (1e-3, "ms"), (1e-6, "\u00b5s"))
     scale, name = next((s for s in scales if value >= 0.9995 * s[0]), (1e-9, "ns"))
     return f"{value / scale:.0f} {name}" if value / scale >= 99.95 else f"{value / scale:#.3g} {name}"

@@ -224,9 +224,18 @@ def test_counts_read_well_also_where_they_were_zero(client, store):
     page = words(client, "/compare")
     assert "2 of 2 cases regressed (at least one from 0)" in page
     assert "from 0 0 bytes 4 bytes" in page
-    assert "100,000,000 bytes 200,000,000 bytes" in page
+    assert "100M bytes 200M bytes" in page
     assert client.get("/compare").text.count('class="spark') == 2
     assert "op ▲ +100.0% 2 cases" in words(client, "/")
+
+
+@only_sqlite
+def test_a_history_sees_a_count_leave_zero(client, store):
+    for n in range(16):
+        add(store, n, n - 1, [{"name": "a", "unit": "allocs", "samples": [[4 * (n >= 10)]] * 3}])
+    first = words(client, "/series", id=1, head=sha(10))
+    assert "has 4 allocs (from 0), against the usual 0 allocs" in first
+    assert f"base={sha(9)}&amp;head={sha(10)}" in client.get("/series?id=1").text.partition('id="changes"')[2]
 
 
 @only_sqlite

@@ -21,7 +21,7 @@ from poolservice.comparison import Revision
 from poolservice.fields import Name
 from poolservice.history import HistoryPoint, histories
 from poolservice.measurements import format_change
-from poolservice.run_format import CONTROL_IMPL, param_text
+from poolservice.run_format import CONTROL_IMPL, LEAST_SAMPLE, param_text
 from poolservice.store.records import Series
 
 router = APIRouter()
@@ -170,7 +170,7 @@ def _shifts(series: Series, points: Sequence[HistoryPoint], trend: Trend) -> lis
     """Return the newest first."""
     shifts = []
     for change in reversed(trend.changes):
-        before = next((point for point in points[: change.start][::-1] if point.value), points[0])
+        before = next((point for point in points[: change.start][::-1] if point.value is not None), points[0])
         versions: dict[str, tuple[str | None, str | None]] = {}
         for point in points[change.start : change.end + 1]:
             versions |= point.changed_versions
@@ -183,9 +183,10 @@ def _shifts(series: Series, points: Sequence[HistoryPoint], trend: Trend) -> lis
 
 def _departure(points: Sequence[HistoryPoint], trend: Trend) -> float | None:
     """Return the latest value over its level, if it is far from it. A change takes a few commits to last."""
-    if not (points and (value := points[-1].value) and (level := trend.levels[-1])):
+    if not points or (value := points[-1].value) is None or (level := trend.levels[-1]) is None:
         return None
-    return value / level if abs(math.log(value / level)) > max(RULED_OUT, 4 * trend.noise) else None
+    ratio = max(value, LEAST_SAMPLE) / max(level, LEAST_SAMPLE)
+    return ratio if abs(math.log(ratio)) > max(RULED_OUT, 4 * trend.noise) else None
 
 
 def _marked(shift: Shift) -> dict[str, object]:
