@@ -64,7 +64,11 @@ class CommitGraph:
         return self.newest_first(met)[0] if len(met) > 1 else next(iter(met), None)
 
     def newest_first(self, shas: Collection[str]) -> list[str]:
-        """Order commits with children before parents. Dates decide only what ancestry leaves open."""
+        """Order commits with children before parents. Dates decide only what ancestry leaves open.
+
+        Where they leave it open too, the later in `shas` is the newer.
+        """
+        arrivals = {sha: place for place, sha in enumerate(shas)}
         children = dict.fromkeys(shas, 0)
         pending = list(children)
         while pending:
@@ -73,22 +77,21 @@ class CommitGraph:
                     pending.append(parent)
                 children[parent] = children.get(parent, 0) + 1
 
-        def entry(sha: str) -> tuple[float, str]:
+        def entry(sha: str) -> tuple[float, int, str]:
             time = self[sha].time
             # An undated link between two commits must not hold the older one back.
-            return (-float("inf") if time is None else -time, sha)
+            return (-float("inf") if time is None else -time, -arrivals.get(sha, len(shas)), sha)
 
         ready = sorted(entry(sha) for sha, count in children.items() if not count)
         ordered = []
         while ready:
-            ordered.append(sha := heapq.heappop(ready)[1])
+            ordered.append(sha := heapq.heappop(ready)[-1])
             for parent in self[sha].parents:
                 children[parent] -= 1
                 if not children[parent]:
                     heapq.heappush(ready, entry(parent))
         in_cycles = [sha for sha, count in children.items() if count]
-        wanted = set(shas)
-        return [sha for sha in ordered + in_cycles if sha in wanted]
+        return [sha for sha in ordered + in_cycles if sha in arrivals]
 
     def history_of(self, tips: Collection[str]) -> list[str]:
         """Return a branch's first-parent line from its newest tip back, leaving out rewritten commits.
@@ -99,7 +102,7 @@ class CommitGraph:
         seen: set[str] = set()
         known = self.line_of(tips)
         ends = known - {parent for sha in known for parent in self[sha].parents[:1]}
-        for sha in ends if len(ends) == 1 else self.newest_first(known):
+        for sha in ends if len(ends) == 1 else self.newest_first(tips):
             stretch = list(takewhile(lambda older: older not in seen, self.first_parents(sha)))
             if stretch and seen.isdisjoint(self[stretch[-1]].parents[:1]):
                 line += stretch

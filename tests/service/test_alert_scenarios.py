@@ -30,6 +30,17 @@ def test_a_version_that_changes_with_every_commit_excuses_nothing(store):
     assert alerts_of(store)[0].cause == "commit"
 
 
+@pytest.mark.parametrize("updated", "ab")
+def test_only_the_versions_of_a_cases_own_job_excuse_it(store, updated):
+    for label, value in enumerate([100] * 10 + [130] * 4):
+        for name in "ab" if label % 3 else "ba":
+            versions = {f"lib {name}": "2" if name == updated and label >= 10 else "1"}
+            measure(store, [{name: value if name == "a" else 100}], label, versions=versions)
+    (alert,) = alerts_of(store)
+    expected = ("versions", {"lib a": ("1", "2")}) if updated == "a" else ("commit", {})
+    assert (alert.cause, alert.changed_versions) == expected
+
+
 def test_spike(store):
     for label, value in enumerate([100] * 20 + [160] + [100] * 20):
         measure(store, [value], label)
@@ -176,6 +187,19 @@ def test_an_imported_history_without_parents_or_branch(store):
         )
     (alert,) = alerts_of(store)
     assert (LABELS[alert.base.sha], LABELS[alert.commit.sha], alert.commits) == (9, 10, None)
+
+
+@pytest.mark.parametrize("fields", [{}, {"time": "2020-01-01T00:00:00Z"}])
+def test_commits_that_neither_parents_nor_dates_order_go_by_arrival(store, fields):
+    for label, value in enumerate([100] * 10 + [130] * 4):
+        add(store, label, None, value, commit={"sha": sha(label), **fields})
+    assert outline(store) == [(10, "open", "a")]
+
+
+@pytest.mark.parametrize(("dip", "expected"), [([75] * 8, [(28, "open", "a")]), ([75], []), ([96] * 8, [])])
+def test_a_lost_speed_up_alerts_but_the_end_of_a_faint_or_brief_dip_does_not(store, dip, expected):
+    measure(store, [100] * 20 + dip + [100] * 6)
+    assert outline(store) == expected
 
 
 def test_a_small_step_in_many_series_opens_and_closes_together(store):

@@ -123,6 +123,29 @@ def test_a_scan_holds_no_lock_and_loses_no_write_that_came_meanwhile(store):
     assert outline(store) == [(10, "open", "b"), (8, "open", "a")]
 
 
+@ON_SQLITE
+def test_a_regression_that_returns_soon_after_a_late_fix_is_a_new_alert(store):
+    measure(store, [100] * 8 + [130] * 15)
+    decide(store, "acknowledged")
+    measure(store, [100] * 6 + [130] * 4, 23)
+    assert outline(store) == [(29, "open", "a"), (8, "fixed", "a")]
+
+
+def test_a_note_written_during_a_scan_follows_its_alert_into_another(store):
+    def night(label):
+        return dict.fromkeys("ab", 130 if label >= 10 else 100)
+
+    for label in range(14):  # Until 10 is run again, b seems to change at 11.
+        measure(store, [night(label) | ({"b": 100} if label == 10 else {})], label)
+    ids = [alert.id for alert in alerts_of(store)]
+    for again in "12":
+        measure(store, [night(10)], 10, seed=again)
+    notes = [(alert_id, StateChange(note=f"On {alert_id}")) for alert_id in ids]
+    refreshing.refresh(store, "p", pause=lambda: notes and change_state(store, "p", *notes.pop()))
+    (alert,) = alerts_of(store)
+    assert sorted(event.note for event in alert.events) == ["On 1", "On 2"]
+
+
 def test_the_api(store, client, monkeypatch):
     measure(store, [{"a": value, "b": value} for value in STEP + [130] * 4 + [170] * 3])
     listed = client.get("/api/v1/alerts", params=P).json()
@@ -164,6 +187,8 @@ def test_the_api_refuses(store, client):
     for body in ({"state": "fixed"}, {}, {"status": "accepted"}, {"note": "x" * 8001}, {"note": "\0"}):
         assert client.patch(path, params=P, json=body).status_code == 422
     assert client.post("/api/v1/alerts", params=P, json=confirmation(2, 3, ratio=0.9)).status_code == 422
+    refused = client.patch("/api/v1/alerts/cases", params=P, json={"note": "x"})
+    assert (refused.status_code, refused.headers["allow"]) == (405, "GET")
     assert client.patch(path, params={"project": "q"}, json={"note": "x"}).status_code == 404
     for narrowed in ({"read_only": True}, {"project": "q"}):
         headers = {"Authorization": f"Bearer {store.create_token(str(narrowed), **narrowed)}"}

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -93,9 +94,16 @@ def test_nothing_to_find(values):
     assert len(trend_of(values).levels) == len(values)
 
 
-def test_a_table_is_refused():
+@pytest.mark.parametrize("values", [[[1, 2], [3, 4]], dict.fromkeys(range(9), 1), set(range(9)), "111999"])
+def test_what_is_no_series_is_refused(values):
     with pytest.raises(ValueError, match="flat list"):
-        change_points([[1, 2], [3, 4]])
+        change_points(values)
+
+
+def test_masked_and_missing_values_are_gaps():
+    values = [100] * 5 + [130] * 4
+    assert change_points(np.ma.masked_equal([*values, 1, 1, 1], 1)) == [5]
+    assert change_points(pd.Series([None, *values], dtype="Int64")) == [6]
 
 
 def test_a_long_series_has_each_step_once():

@@ -69,10 +69,11 @@ def change_state(
     store: Store, project: str, alert_id: int, change: StateChange, *, author: str | None = None
 ) -> Alert:
     with store.reader() as reader:
-        (alert,) = stored.stored_alerts(reader.connection, reader.project(project), alert_id)
+        record = reader.project(project)
+        (alert,) = stored.stored_alerts(reader.connection, record, alert_id)
     event = (change.state, change.note or None, author)
     if not alert.events or alert.events[-1][1:] != event:  # A request may be sent twice.
-        stored.add_event(store.database, alert_id, *event)
+        stored.add_event(store.database, record, alert_id, *event)
     return read_alert(store, project, alert_id, wait=False)
 
 

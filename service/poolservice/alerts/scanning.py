@@ -95,8 +95,12 @@ class Scanner:
         returns = self._returns(
             [_Rise(s.row, s.first_new, s.before, s.after) for s in event.shifts if s.after > s.before]
         )
-        spans = {(shift.last_old, shift.first_new) for shift in event.shifts}
-        new_versions = {span for span in spans if timeline.versions_changed(*span)}
+        spans = defaultdict(list)
+        for shift in event.shifts:
+            spans[shift.last_old, shift.first_new].append(shift.row)
+        new_versions = {
+            row for span, rows in spans.items() for row in timeline.with_new_versions(rows, *span)
+        }
         members = []
         for shift, control in zip(event.shifts, self._control_moves(event.shifts).tolist(), strict=True):
             size, sign = shift.after - shift.before, timeline.signs[shift.row]
@@ -109,7 +113,7 @@ class Scanner:
                 verdict="regressed" if size > 0 else "improved",
                 ratio=math.exp(sign * size),
                 before=self._value(shift.row, shift.before),
-                cause="versions" if (shift.last_old, shift.first_new) in new_versions else cause,
+                cause="versions" if shift.row in new_versions else cause,
                 control_ratio=math.exp(sign * control) if control / size >= _WORTH_SAYING else None,
                 fixed_by=None if back is None else timeline.shas[back],
             )

@@ -19,7 +19,7 @@ from poolservice.compare.report import changed_versions
 from poolservice.errors import InvalidInput
 from poolservice.store import alerts as stored
 from poolservice.store.reader import Reader
-from poolservice.store.records import Series
+from poolservice.store.records import Series, StoredRun
 
 # Memory and time are bounded by reading only the latest commits of a machine with very many series.
 _MOST_VALUES = 4_000_000
@@ -67,6 +67,24 @@ def span_on(catalog: Catalog, positions: dict[str, int], base: str, head: str) -
     if positions[since] >= positions[sha]:
         raise InvalidInput("base", f"{since[:7]} must come before {sha[:7]}")
     return since, sha
+
+
+def version_changes(
+    reader: Reader, series_ids: Sequence[int], old: Sequence[StoredRun], new: Sequence[StoredRun]
+) -> list[dict[str, tuple[str | None, str | None]]]:
+    """Return what changed for each series between its own last runs. A commit's jobs may differ."""
+
+    def last_of(runs: Sequence[StoredRun]) -> list[int]:
+        last = np.full(len(series_ids), runs[0].id)
+        by_run = reader.medians_by_run([run.id for run in runs[1:]])
+        for run in runs[1:]:
+            last[np.isin(series_ids, by_run[run.id]["series"])] = run.id
+        return list(last.tolist())
+
+    versions = reader.versions([run.id for run in (*old, *new)])
+    pairs = list(zip(last_of(old), last_of(new), strict=True))
+    changes = {pair: changed_versions(versions[pair[0]], versions[pair[1]]) for pair in set(pairs)}
+    return [changes[pair] for pair in pairs]
 
 
 class Timeline:
@@ -118,20 +136,26 @@ class Timeline:
         """Whether too little of the time before a change was read to judge it again."""
         return self._is_cut and last_old < 10
 
-    def versions_changed(self, last_old: int, first_new: int) -> bool:
-        changed = changed_versions(self._versions[last_old], self._versions[first_new])
-        return any(name not in self._restless and None not in pair for name, pair in changed.items())
-
-    @cached_property
-    def _versions(self) -> list[dict[str, str]]:
-        run_ids = [self._run_ids(sha)[-1] for sha in self.shas]
-        found = self._reader.versions(run_ids)
-        return [found[run_id] for run_id in run_ids]
+    def with_new_versions(self, rows: Sequence[int], last_old: int, first_new: int) -> list[int]:
+        """Return those of the rows for which a driver or a library changed between two columns."""
+        runs = (self._runs[self.shas[column]] for column in (last_old, first_new))
+        changes = version_changes(self._reader, self.ids[list(rows)].tolist(), *runs)
+        return [
+            row
+            for row, changed in zip(rows, changes, strict=True)
+            if any(None not in pair and name not in self._restless for name, pair in changed.items())
+        ]
 
     @cached_property
     def _restless(self) -> set[str]:
         """A version that changes with most commits is the project's own, and excuses nothing."""
-        changes = Counter(name for pair in pairwise(self._versions) for name in changed_versions(*pair))
+        found = self._reader.versions([run_id for sha in self.shas for run_id in self._run_ids(sha)])
+        seen = (
+            {item for run_id in self._run_ids(sha) for item in found[run_id].items()} for sha in self.shas
+        )
+        changes = Counter(
+            name for old, new in pairwise(seen) for name in dict(old - new).keys() & dict(new - old)
+        )
         return {name for name, count in changes.items() if count > len(self.shas) / 2}
 
     def _read_roles(self, last_run: NDArray[np.int64]) -> None:

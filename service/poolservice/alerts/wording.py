@@ -1,7 +1,7 @@
 """Turn a stored alert into its document: the cases, what they share, and the sentences."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from statistics import median
@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from poolservice.alert_format import Alert, AlertCase, AlertEvent, Cause, Coverage
-from poolservice.alerts.timeline import axes_in, positions_on
+from poolservice.alerts.timeline import axes_in, positions_on, version_changes
 from poolservice.catalog import Catalog
 from poolservice.compare.phrases import group_of, version_notes
-from poolservice.compare.report import changed_versions, counted
+from poolservice.compare.report import counted
 from poolservice.comparison import Group
 from poolservice.measurements import format_change, format_params, format_worst
 from poolservice.run_format import LEAST_SAMPLE
@@ -103,14 +103,15 @@ class Describer:
 
     def _changed_versions(self, worse: Sequence[Member]) -> dict[str, tuple[str | None, str | None]]:
         changed: dict[str, tuple[str | None, str | None]] = {}
-        spans = {
-            (self._series[m.series_id].machine_id, m.since, m.sha) for m in worse if m.cause == "versions"
-        }
-        for machine_id, *shas in sorted(spans):
-            runs = [self.catalog.singles[machine_id].get(sha) for sha in shas]
-            if len(run_ids := [found[-1].id for found in runs if found]) == 2:
-                versions = self._reader.versions(run_ids)
-                changed |= changed_versions(*(versions[run_id] for run_id in run_ids))
+        spans = defaultdict(list)
+        for member in (member for member in worse if member.cause == "versions"):
+            spans[self._series[member.series_id].machine_id, member.since, member.sha].append(
+                member.series_id
+            )
+        for (machine_id, *shas), series_ids in sorted(spans.items()):
+            old, new = (self.catalog.singles[machine_id].get(sha) for sha in shas)
+            for found in version_changes(self._reader, series_ids, old, new) if old and new else ():
+                changed |= found
         return changed
 
     def _headline(

@@ -16,6 +16,7 @@ _WINDOW = 40  # Values on each side of a change. Older ones say little about the
 _WANDER = 0.02  # This share of the noise's variance lasts for weeks, so no mean removes it.
 _BORROWED_FREEDOM = 2
 _SHORT = 12  # A shorter stretch could be a row of spikes.
+_PLAIN_DIP = 15  # Deviations. A shallower brief dip may be the machine's mood, unless it was a fix.
 _BORROWED_VALUES = 30
 _ONE_SPIKE_AFTER_ANOTHER = 0.05  # At least so likely: a busy neighbour stays for a while.
 _ANY_SPIKE = 10  # Deviations. Where values stray so far, one may stray any distance.
@@ -34,6 +35,7 @@ class Candidate(NamedTuple):
     after: float
     height: float  # In standard deviations.
     length: int  # Of the shorter side.
+    ends_dip: bool  # After a brief fall, the series is back where it has mostly been.
     surprise: float
     fit: Floats  # The log likelihood of a step at each column within `REACH`; 0 at the best.
 
@@ -71,7 +73,7 @@ def weigh_moves(row: int, costs: Floats, moves: list[Move], usual: float, spikes
     tamed = residuals.clip(-3 * spread, 3 * spread)
 
     places = columns.searchsorted(np.array(moves)).tolist()
-    candidates = []
+    candidates: list[Candidate] = []
     for at, (move, (start, end)) in enumerate(zip(moves, places, strict=True)):
         first = min(max(places[at - 1][1] if at else 0, start - _WINDOW), start - 1)
         last = max(min(places[at + 1][0] if at + 1 < len(moves) else len(values), end + _WINDOW), end + 1)
@@ -83,19 +85,22 @@ def weigh_moves(row: int, costs: Floats, moves: list[Move], usual: float, spikes
         if start < end:  # A ramp bends towards a few spikes at its end, which medians do not.
             size = min(size, abs(median(values[end - third : last]) - median(values[first : start + third])))
         surprise = -math.log(max(stdtr(freedom, -size / error), 1e-300))
+        middle = (before + after) / 2
+        ends_dip = bool(after > before and len(old) < _SHORT and np.mean(values[:start] > middle) > 0.5)
         if start == end and min(len(old), len(new)) < _SHORT:
-            short, level = (
-                (slice(start, last), before) if len(new) <= len(old) else (slice(first, start), after)
-            )
+            # The end of a dip is no surer than the dip.
+            is_new_in_doubt = len(new) <= len(old) and not ends_dip
+            short, level = (slice(start, last), before) if is_new_in_doubt else (slice(first, start), after)
             others = np.delete(residuals, short) / spread
             surprise = min(surprise, _run_surprise((values[short] - level) / spread, others, spikes))
-        if after > before and len(old) < _SHORT and np.mean(values[:start] > (before + after) / 2) > 0.5:
-            surprise = 0  # A brief dip ended, and the series is back where it has mostly been.
+        undoes_fix = any(earlier.before < middle < earlier.after for earlier in candidates)
+        if ends_dip and (start < end or not (undoes_fix or size >= _PLAIN_DIP * spread)):
+            surprise = 0
         window = int(columns[first]), int(columns[last - 1]) + 1
         fit = fit_of_places(costs, move.start, window, (before, after), spread) / inflation
         height, length = float(abs(after - before)) / spread, min(len(old), len(new))
         candidates.append(
-            Candidate(row, move, window, float(before), float(after), height, length, surprise, fit)
+            Candidate(row, move, window, float(before), float(after), height, length, ends_dip, surprise, fit)
         )
     return candidates
 

@@ -1,7 +1,7 @@
 """Find the lasting steps and the slow drifts in a history. Spikes, two-level noise and gaps are neither."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -137,10 +137,12 @@ class _Scale:
     """Noise grows with a time, so changes are sought in logs. Zeros and negatives have none."""
 
     def __init__(self, values: Iterable[float | None]) -> None:
-        row = np.array(values if isinstance(values, np.ndarray) else list(values), dtype=np.float64)
+        if isinstance(values, str | bytes | Mapping | Set):
+            raise ValueError(f"a series is a flat list of numbers, not a {type(values).__name__}")
+        row = np.array(values if hasattr(values, "__array__") else list(values), dtype=np.float64)
         if row.ndim != 1:
             raise ValueError(f"a series is a flat list of numbers, not one of {row.ndim} dimensions")
-        row[np.isinf(row)] = np.nan
+        row[np.isinf(row) | (isinstance(values, np.ma.MaskedArray) and values.mask)] = np.nan
         sizes = np.abs(row[np.abs(row) > 0])
         self._unit = None if not (row <= 0).any() else padded.median(sizes / 2) * 2 if len(sizes) else 1.0
         with np.errstate(over="ignore"):

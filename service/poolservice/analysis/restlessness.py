@@ -52,7 +52,8 @@ class Falls:
         return [
             one
             for one in rises
-            if stands_out(_rounded(one.height), min(one.length, _LASTING), _rounded(one.surprise))
+            if not one.ends_dip
+            and stands_out(_rounded(one.height), min(one.length, _LASTING), _rounded(one.surprise))
         ]
 
 

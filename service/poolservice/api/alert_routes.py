@@ -6,6 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, FastAPI, Path, Query, Request, Response
 from pydantic import ValidationError
+from starlette.convertors import StringConvertor, register_url_convertor
 
 from poolservice import alerts
 from poolservice.alert_format import (
@@ -31,6 +32,11 @@ async def _in_background(app: FastAPI) -> AsyncIterator[None]:
         yield
 
 
+class _NotCases(StringConvertor):
+    regex = "(?!cases$)[^/]+"  # /alerts/cases is no alert, whatever the method.
+
+
+register_url_convertor("alert", _NotCases())
 router = APIRouter(tags=["alerts"], lifespan=_in_background)
 AlertId = Annotated[int, Path(ge=1, lt=2**31)]
 MostCases = Annotated[int | None, Query(ge=0, lt=2**31, description="Return only each alert's worst cases.")]
@@ -105,13 +111,13 @@ def alerted_cases(
     return json_reply(alerts.alerted_cases(store, project, base, head))
 
 
-@router.get("/alerts/{id}", response_model=Alert)
+@router.get("/alerts/{id:alert}", response_model=Alert)
 def read_alert(store: TheStore, project: ReadableProject, id: AlertId, cases: MostCases = None) -> Response:
     """Read one alert."""
     return json_reply(alerts.read_alert(store, project, id, cases=cases))
 
 
-@router.patch("/alerts/{id}", response_model=Alert, responses=errors(413))
+@router.patch("/alerts/{id:alert}", response_model=Alert, responses=errors(413))
 def change_alert(
     store: TheStore, project: WritableProject, writer: Writer, id: AlertId, change: StateChange
 ) -> Response:

@@ -164,11 +164,21 @@ def lengthen_shas(connection: sa.Connection, project_id: int, longer: Mapping[st
 
 
 def add_event(
-    database: Database, alert_id: int, state: str | None, note: str | None, author: str | None
+    database: Database,
+    project: Project,
+    alert_id: int,
+    state: str | None,
+    note: str | None,
+    author: str | None,
 ) -> None:
-    with database.writing("alert events") as connection:
+    with database.writing(f"alerts {project.id}") as connection:
         values = {"alert_id": alert_id, "time": time.time(), "state": state, "note": note, "author": author}
         connection.execute(sa.insert(alert_events), values)
+
+
+def _has_new_events(connection: sa.Connection, project: Project, rewrites: Sequence[Rewrite]) -> bool:
+    counts = {alert.id: len(alert.events) for alert in stored_alerts(connection, project)}
+    return any(counts.get(one.alert.id, 0) > len(one.alert.events) - len(one.inherited) for one in rewrites)
 
 
 def save(
@@ -182,11 +192,14 @@ def save(
 ) -> dict[int, int] | None:
     """Write what was worked out from `revision`, and return the new alerts' ids by their provisional ones.
 
-    Return None, and write nothing, if another writer came first.
+    Return None, and write nothing, if another writer came first. That may be a person: what becomes of an
+    alert depends on its state, and its notes must follow its cases.
     """
     packed = [_packed(rewrite.members) for rewrite in rewrites]
     with database.writing(f"alerts {project.id}") as connection:
-        if progress(connection, project).revision != revision:
+        if progress(connection, project).revision != revision or _has_new_events(
+            connection, project, rewrites
+        ):
             return None
         connection.execute(sa.delete(alert_progress).filter_by(project_id=project.id))
         connection.execute(sa.insert(alert_progress).values((project.id, stamp, revision + 1)))
