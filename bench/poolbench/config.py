@@ -19,7 +19,8 @@ from pydantic import (
 )
 
 from poolbench.errors import ToolError
-from poolservice.run_format import CONTROL_IMPL, Name, Params
+from poolservice.fields import Name, Params
+from poolservice.run_format import CONTROL_IMPL
 
 FILE_NAME = "poolbench.toml"
 BUILT_IN_FILE = Path(__file__).with_name("built_in.toml")

@@ -19,9 +19,7 @@ from pydantic_core import core_schema, from_json
 
 from poolservice import limits
 from poolservice.errors import InvalidInput
-from poolservice.fields import Clocks, Sha, Strict, Text, Time, Versions, WebAddress, then_check
-from poolservice.fields import Name as Name
-from poolservice.fields import Params as Params
+from poolservice.fields import Clocks, Name, Params, Sha, Strict, Text, Time, Versions, WebAddress, then_check
 from poolservice.kernel_facts import KernelFacts
 
 CONTROL_IMPL = "torch"
