@@ -117,7 +117,7 @@ def time_requests(client: httpx.Client) -> None:
     show("alerts brought up to date", [seconds(client.get, "alerts?project=p&limit=0")])
     show("comparison of 1,000 cases", [seconds(client.get, comparison("long", n)) for n in range(985, 1000)])
     show("comparison of 16,000 cases", [seconds(client.get, comparison("wide", n)) for n in range(995, 1000)])
-    show("history of 1,000 commits", [seconds(client.get, history(index)) for index in range(31)])
+    show("history of 1,000 commits", [seconds(client.get, history(index)) for index in range(NARROW // 4)])
     bodies = [run_body("long", 900, NARROW) for _ in range(21)]
     uploads = [seconds(client.post, "runs", content=body) for body in bodies]
     print(f"ingest: {NARROW / median(uploads):,.0f} results a second", flush=True)

@@ -11,7 +11,7 @@ from poolservice.comparison import Comparison, Outcome, Revision, Verdict
 from poolservice.recent import Recent
 from poolservice.store.reader import Reader
 
-_CASES_KEPT = 24_000  # Each takes about 3 kB.
+_CASES_KEPT = 24_000  # Each takes about 1.5 kB.
 
 
 class Brief(NamedTuple):

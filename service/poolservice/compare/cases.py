@@ -88,6 +88,7 @@ class CaseList:
             reproduce=source.reproduce,
             **fields,
         )
+        case.model_fields_set.clear()  # Nothing reads this set, and it is half of a case's memory.
         (self.subjects if source.role == "subject" else self.peers).append(case)
 
 
