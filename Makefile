@@ -5,14 +5,16 @@ TORCH := torch==2.13.0
 # A machine with a GPU also gets nvcc, in case it has no CUDA toolkit.
 RUN_EXTRAS := $(if $(shell command -v nvidia-smi),[cuda])
 
-.PHONY: run test lint gpu-check gpu-sweep
+.PHONY: run test pytest lint gpu-check gpu-sweep
 
 # Status 1 and 3 report a regression or a wrong case, which the dashboard is there to show.
 run: $(VENV)/installed
 	$(BIN)/poolbench run --suite quick || [ $$? -eq 1 -o $$? -eq 3 ]
 	$(BIN)/poolbench serve
 
-test: lint
+test: lint pytest
+
+pytest: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --dist worksteal
 
 lint: $(VENV)/installed-dev
@@ -39,5 +41,5 @@ $(VENV)/installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install $(TORCH) -e '.[dev]'
+	$(BIN)/pip install $(PIP_OPTIONS) $(TORCH) -e '.[dev]'
 	touch $@ $(VENV)/installed

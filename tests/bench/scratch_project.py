@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -98,6 +99,8 @@ class Project:
         if arguments[0] in ("run", "compare", "bisect", "nightly") and "--device" not in arguments:
             command += ["--device", "cpu"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        # A shell makes its background jobs ignore Ctrl-C, and their children too.
+        pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         with subprocess.Popen(command, cwd=self.root, env=self.environment, **pipes) as process:
             try:
                 yield process
