@@ -139,7 +139,8 @@ def test_results_that_go_past_the_cache_are_those_of_a_small_batch(op, layout, d
         return values.detach(), *torch.autograd.grad(values, inputs, values.detach())
 
     def repeated(tensor):
-        return torch.cat([tensor] * (18_000_000 // small[0].nbytes))
+        size = 18_000_000 if args else 3 * 18_000_000  # maximum goes by each thread's part.
+        return torch.cat([tensor] * (size // small[0].nbytes))
 
     small = [make((2, *shape), dtype, "randn", layout, seed=seed) for seed in range(1 if args else 2)]
     with threads(3):

@@ -245,9 +245,12 @@ void run_extremum(const pool::ExtremumCall& call, pool::Host& host) {
   };
   const int64_t count = elements(call.result_strides);
   const int64_t read = elements(call.source_strides[0]) + elements(call.source_strides[1]) + call.backward * count;
-  const bool streams = is_worth_streaming(count * (!!call.results[0] + !!call.results[1]), read) &&
-                       call.results[0] != call.sources[0] && call.results[0] != call.sources[1];
+  const int64_t written = count * (!!call.results[0] + !!call.results[1]);
+  const bool overwrites = call.results[0] == call.sources[0] || call.results[0] == call.sources[1];
   parallel_for(host, pool::ceil_div(count, kLineElements), kLineElements, [&](int64_t begin, int64_t end) {
+    // Threads share the bandwidth of streaming stores, so each goes by its own part.
+    const double part = double(end - begin) * kLineElements / count;
+    const bool streams = !overwrites && is_worth_streaming(int64_t(part * written), int64_t(part * read));
     run_range(call, begin * kLineElements, pool::smaller(end * kLineElements, count), streams);
   });
 }
