@@ -52,9 +52,13 @@ def histories(
     line = catalog.line(head)
     tracks = {}
     for machine_id in {series.machine_id for series in wanted}:
-        key = ("track", catalog.project.id, catalog.project.stamp, machine_id, head, commits)
-        tracks[machine_id] = reader.memory.get(key) or _Track(reader, catalog, machine_id, line, commits)
-        reader.memory.put(key, tracks[machine_id])
+        # The stamp is no part of the key, or busy uploads would crowd other projects out of the memory.
+        key = ("track", catalog.project.id, catalog.project.epoch, machine_id, head, commits)
+        track = reader.memory.get(key)
+        if track is None or track.stamp != catalog.project.stamp:
+            track = _Track(reader, catalog, machine_id, line, commits)
+            reader.memory.put(key, track)
+        tracks[machine_id] = track
     return [tracks[series.machine_id].history(reader, series) for series in wanted]
 
 
@@ -66,6 +70,7 @@ class _Track:
     ) -> None:
         singles = catalog.singles[machine_id]
         shas = list(islice((sha for sha in newest_first if sha in singles), commits))[::-1]
+        self.stamp = catalog.project.stamp
         self.revisions = list(map(catalog.revision, shas))
         self._machine = catalog.machines[machine_id]
         self._places = {run.id: place for place, sha in enumerate(shas) for run in singles[sha]}
