@@ -45,6 +45,8 @@ def max_pool2d(x, kernel_size):
     {before}
     spend({cost})
     return torch.nn.functional.max_pool2d(x, kernel_size)
+
+pool = max_pool2d
 """
 
 

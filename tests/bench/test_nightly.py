@@ -21,8 +21,11 @@ from poolservice.comparison import Case
 
 def nightly_project(folder, channels):
     project = Project.with_kernel(folder, channels)
-    suite = HEADER + 'build = "sh build.sh"\n' + pooling_suite(channels).replace("quick", "full")
-    project.commit({"poolbench.toml": suite, "build.sh": ""})
+    # For an op that torch lacks, the control is the reference, and so can be on the virtual clock too.
+    # On the real one its noise would make suspects of unchanged cases.
+    cases = pooling_suite(channels, 'reference = "steady:pool"').replace('"max_pool2d"', '"pool"')
+    suite = HEADER + 'build = "sh build.sh"\n' + cases.replace("quick", "full")
+    project.commit({"poolbench.toml": suite, "build.sh": "", "steady.py": pooling_kernel()})
     return project
 
 
