@@ -1,6 +1,7 @@
 """cuDNN's pooling as a peer, through the library that a CUDA build of torch ships and never pools with."""
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_double, c_float, c_int, c_void_p
 from typing import Any
@@ -40,8 +41,6 @@ def _ints(values: Sequence[int]) -> Any:
 
 
 def describe_tensor(tensor: Tensor) -> c_void_p:
-    if tensor.dtype not in _DATA_TYPES or tensor.numel() >= 2**31:
-        raise absent("integer pooling, or tensors of 2^31 elements")
     sizes, strides = list(tensor.shape), list(tensor.stride())
     if len(sizes) == 3:  # It pools two or three axes, so a signal is an image of one row.
         sizes.insert(2, 1)
@@ -90,6 +89,9 @@ class Peer:
         window = window_of(case)
         if set(window.dilation) != {1}:
             raise absent("dilation")
+        # Refusing here spares the device the inputs, which may be most of its memory.
+        if getattr(torch, case["dtype"]) not in _DATA_TYPES or math.prod(case["shapes"][0]) >= 2**31:
+            raise absent("integer pooling, or tensors of 2^31 elements")
         self._pooling = describe_window(window)
         self._reference = reference
         self._like: Tensor | None = None

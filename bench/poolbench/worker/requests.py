@@ -1,5 +1,6 @@
 """The requests that one worker answers: `load` once, then `open`, `time` and `close` for each case."""
 
+import gc
 import sys
 import traceback
 from pathlib import Path
@@ -52,6 +53,12 @@ class Handlers:
         self._device.release()
         return closed
 
+    def drop_trial(self) -> None:
+        """A refused case is never closed, and its tensors must not stay while other workers need the room."""
+        if vars(self).pop("_trial", None):
+            gc.collect()
+            self._device.release()
+
 
 def answer_requests(channel: Channel) -> None:
     handlers = Handlers()
@@ -64,6 +71,8 @@ def answer_requests(channel: Channel) -> None:
             reply = {"refused": refusal.why, "message": str(refusal)}
         except (Exception, SystemExit) as error:
             reply = {"refused": "raised", "message": _describe(error)}
+        if "refused" in reply:
+            handlers.drop_trial()
         sys.stdout.flush()
         channel.send(reply)
 

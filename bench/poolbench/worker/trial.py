@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .devices import Device
+from .floor import least_bytes
 from .inputs import Inputs, Values
 from .loading import Implementation
 from .protocol import CaseSpec, Checks, Closed, Opened
@@ -38,6 +39,7 @@ class Trial:
         self._learners = [tensor for tensor in self._inputs.tensors if tensor.requires_grad]
         self._timed = self._call if case["backward"] else self._forward
         self._result_bytes: list[int] = []
+        self._least_bytes = 0
         self._is_timed = False
 
     def open(self) -> Opened:
@@ -51,8 +53,7 @@ class Trial:
         except Fault as fault:
             opened["fault"] = str(fault)
             return opened
-        read = [*self._inputs.tensors, *self._inputs.upstream]
-        opened["bytes_moved"] = sum(tensor.nbytes for tensor in read) + sum(self._result_bytes)
+        opened["bytes_moved"] = self._least_bytes
         opened["call_s"] = self._device.prepare(self._timed)
         self._is_timed = True
         return opened
@@ -95,6 +96,7 @@ class Trial:
                 self._oracle.try_case(self._inputs.tensors)
             raise
         self._result_bytes = [tensor.nbytes for tensor in (*outputs, *self._learners)]
+        self._least_bytes = least_bytes(self._case, self._inputs.tensors, outputs)
         if self._case["backward"]:
             differentiable = [output for output in outputs if output.is_floating_point()]
             if not differentiable or not all(output.requires_grad for output in differentiable):
