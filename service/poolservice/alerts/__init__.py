@@ -4,7 +4,7 @@ timeline     one machine's history as a table       ledger       which alert eac
 scanning     what changed in it, and why            refreshing   keeps the stored alerts up to date
 reading      lists alerts, and changes their state  confirming   takes the nightly job's word
 wording      turns a stored alert into a document   webhooks     sends them
-watcher      does all this in the server's background
+watcher      does all this in the server's background  standing     open alerts and decisions, for the status
 """
 
 from poolservice.alerts.confirming import record_regression

@@ -1,4 +1,4 @@
-"""List alerts, read one, and change its state."""
+"""List alerts, read one, and change its state. What a branch's status needs is in `standing`."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -32,16 +32,13 @@ def list_alerts(
     with store.reader() as reader:
         describer = Describer(reader, catalog_of(reader, project))
         catalog, positions = describer.catalog, describer.positions
-        shown = [
-            alert for alert in stored.stored_alerts(reader.connection, catalog.project) if alert.is_shown
-        ]
+        shown = describer.shown_alerts()
         found = [alert for alert in shown if not states or alert.state in states]
         if commit:
             place = positions.get(catalog.resolve(commit, "commit"), -1)
             found = [a for a in found if positions.get(a.since, place) < place <= positions.get(a.sha, -1)]
         if series_id is not None:
             found = [a for a in found if any(m.series_id == series_id for m in describer.members(a))]
-        found.sort(key=lambda alert: (-positions.get(alert.sha, -1), alert.id))
         page = found[offset : offset + limit]
         if sum(alert.size if cases is None else min(alert.size, cases) for alert in page) > CASES_PER_PAGE:
             cases = CASES_PER_PAGE // len(page)

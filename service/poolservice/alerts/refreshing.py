@@ -10,9 +10,10 @@ from weakref import WeakKeyDictionary
 from poolservice.alerts.ledger import Draft, Ledger
 from poolservice.alerts.scanning import Scanner
 from poolservice.alerts.timeline import Timeline, axes_in, positions_on
-from poolservice.catalog import catalog_of
+from poolservice.catalog import Catalog, catalog_of
 from poolservice.store import Store
 from poolservice.store import alerts as stored
+from poolservice.store.reader import Reader
 
 # When more commits than this arrive at once, it is an import. Then only the latest changes are news.
 _BULK_COMMITS = 10
@@ -38,6 +39,21 @@ def refresh(store: Store, project: str, pause: Callable[[], None] = lambda: None
             if _scan(store, project, pause):
                 last_began[project] = began
                 return
+
+
+def unscanned_machines(reader: Reader, catalog: Catalog) -> frozenset[int]:
+    """Return the machines whose stored alerts are out of date. A run of another branch outdates none."""
+    if stored.progress(reader.connection, catalog.project).stamp == catalog.project.stamp:
+        return frozenset()
+    positions = positions_on(catalog)
+    seen = {
+        scan.machine_id: scan.digest for scan in stored.scans(reader.connection, catalog.project).values()
+    }
+    return frozenset(
+        machine_id
+        for machine_id in catalog.machines
+        if seen.get(machine_id) != Timeline(reader, catalog, positions, machine_id).digest
+    )
 
 
 @contextmanager

@@ -35,6 +35,12 @@ class Describer:
         noisy = sum(scan.noisy for scan in scans)
         self.coverage = Coverage(watched=len(self._subjects) - short, too_little_data=short, noisy=noisy)
 
+    def shown_alerts(self) -> list[StoredAlert]:
+        """Return the alerts that are not hidden, the newest commit first."""
+        every = stored.stored_alerts(self._reader.connection, self.catalog.project)
+        shown = [alert for alert in every if alert.is_shown]
+        return sorted(shown, key=lambda alert: (-self.positions.get(alert.sha, -1), alert.id))
+
     def members(self, alert: StoredAlert) -> list[Member]:
         return [member for member in stored.members(self._reader.connection, alert.id) if member.is_shown]
 

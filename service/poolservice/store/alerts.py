@@ -153,8 +153,7 @@ def lengthen_shas(connection: sa.Connection, project_id: int, longer: Mapping[st
         shas = {field: getattr(record, field) for field in ("since", "sha", "fixed_by")}
         return {field: longer.get(sha, sha) for field, sha in shas.items()}
 
-    outdate = sa.update(alert_progress).values(revision=alert_progress.c.revision + 1)
-    connection.execute(outdate.filter_by(project_id=project_id))  # A scan that is under way starts again.
+    _count_write(connection, project_id)
     query = sa.select(*alerts.c["id", "since", "sha", "fixed_by"]).filter_by(project_id=project_id)
     for alert in connection.execute(query).all():
         own = [member._replace(**renamed(member)) for member in members(connection, alert.id)]
@@ -174,11 +173,13 @@ def add_event(
     with database.writing(f"alerts {project.id}") as connection:
         values = {"alert_id": alert_id, "time": time.time(), "state": state, "note": note, "author": author}
         connection.execute(sa.insert(alert_events), values)
+        _count_write(connection, project.id)
 
 
-def _has_new_events(connection: sa.Connection, project: Project, rewrites: Sequence[Rewrite]) -> bool:
-    counts = {alert.id: len(alert.events) for alert in stored_alerts(connection, project)}
-    return any(counts.get(one.alert.id, 0) > len(one.alert.events) - len(one.inherited) for one in rewrites)
+def _count_write(connection: sa.Connection, project_id: int) -> None:
+    """A scan that is under way then starts again, and what is cached of alerts is dropped."""
+    update = sa.update(alert_progress).values(revision=alert_progress.c.revision + 1)
+    connection.execute(update.filter_by(project_id=project_id))
 
 
 def save(
@@ -197,9 +198,7 @@ def save(
     """
     packed = [_packed(rewrite.members) for rewrite in rewrites]
     with database.writing(f"alerts {project.id}") as connection:
-        if progress(connection, project).revision != revision or _has_new_events(
-            connection, project, rewrites
-        ):
+        if progress(connection, project).revision != revision:
             return None
         connection.execute(sa.delete(alert_progress).filter_by(project_id=project.id))
         connection.execute(sa.insert(alert_progress).values((project.id, stamp, revision + 1)))
