@@ -154,4 +154,24 @@ tokens = sa.Table(
     sa.Column("read_only", sa.Boolean, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("revoked", sa.Double),
+    # The token's first write sets `project`.
+    sa.Column("awaits_project", sa.Boolean, nullable=False, server_default=sa.false()),
+)
+
+# Browsers that have signed in. A session has the rights of its token.
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("digest", sa.LargeBinary, primary_key=True),
+    sa.Column("token_id", sa.ForeignKey("tokens.id"), nullable=False),
+    sa.Column("expires", sa.Double, nullable=False),
+)
+
+# For each imported benchmark, the version of its code whose series have no `version` axis.
+benchmark_versions = sa.Table(
+    "benchmark_versions",
+    metadata,
+    sa.Column("project", sa.Text, primary_key=True),  # By name: the project may not have a run yet.
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("version", sa.Text, nullable=False),
 )
