@@ -31,10 +31,6 @@ Choice = StrEnum("Choice", ["open", "acknowledged", "accepted", "dismissed"])
 State = StrEnum("State", ["open", "acknowledged", "accepted", "dismissed", "fixed"])
 Form = StrEnum("Form", ["json", "slack"])
 Project = Annotated[str | None, Option(metavar="NAME", help="Default: poolbench.toml's, or the only one.")]
-Server = Annotated[
-    str | None,
-    Option(metavar="URL", envvar="POOLBENCH_SERVER", help="Use it and not --db, with POOLBENCH_TOKEN."),
-]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Id = Annotated[int, Argument(metavar="ID", min=1, help="As `list` prints it.")]
 _CASES_SHOWN = 40
@@ -82,7 +78,7 @@ def list_alerts(
     offset: Annotated[int, Option(min=0, metavar="N", help="Alerts to skip.")] = 0,
     project: Project = None,
     db: options.Db = None,
-    server: Server = None,
+    server: options.Server = None,
     as_json: Json = False,
 ) -> None:
     """List alerts, the newest commit first."""
@@ -99,7 +95,11 @@ def list_alerts(
 
 @alerts.command()
 def show(
-    alert_id: Id, project: Project = None, db: options.Db = None, server: Server = None, as_json: Json = False
+    alert_id: Id,
+    project: Project = None,
+    db: options.Db = None,
+    server: options.Server = None,
+    as_json: Json = False,
 ) -> None:
     """Show one alert with its cases and notes."""
     from poolbench.alert_tables import AlertTerminal
@@ -119,7 +119,7 @@ def set_state(
     note: Annotated[str | None, Option(metavar="TEXT", help="Why, for whoever comes next.")] = None,
     project: Project = None,
     db: options.Db = None,
-    server: Server = None,
+    server: options.Server = None,
     as_json: Json = False,
 ) -> None:
     """Change an alert's state, add a note, or both."""

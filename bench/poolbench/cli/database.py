@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 from poolbench.cli import options
 from poolbench.errors import ToolError
@@ -167,7 +167,7 @@ def _set_archived(
 
 
 @commands.command()
-def upload(db: options.Db = None, server: options.Server = None) -> None:
+def upload(context: Context, db: options.Db = None, server: options.Server = None) -> None:
     """Send the runs that could not be stored when they were measured."""
     from poolbench.destinations import connect
     from poolbench.outbox import Outbox
@@ -177,8 +177,9 @@ def upload(db: options.Db = None, server: options.Server = None) -> None:
     workspace = Workspace(Path.cwd())
     outbox = Outbox(workspace)
     with connect(workspace, db, server) as destination:
-        # Unasked, the file in .poolbench/ must not swallow a run that a server is waiting for.
-        paths = outbox.waiting(None if db or server else destination.address, refused_too=True)
+        # Only an option sends a run to another place than the one that it was meant for.
+        is_told = options.is_typed(context, "db") or options.is_typed(context, "server")
+        paths = outbox.waiting(None if is_told else destination.address, refused_too=True)
         print(f"Sent {counted(outbox.send(destination, paths), 'run')}")
     if left := outbox.waiting():
         others = sorted({outbox.address_of(path) for path in left if path not in paths})

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from typer import BadParameter, Option
+from typer import BadParameter, CallbackParam, Context, Option
 
 from poolbench import settings
 from poolbench.errors import ToolError
@@ -39,6 +39,22 @@ def _shard(text: str) -> settings.Shard:
     return settings.Shard(int(found[1]), int(found[2]))
 
 
+def is_typed(context: Context, name: str) -> bool:
+    """Whether an option is on the command line, and not taken from a variable or a default."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
+
+
+def _one_destination(context: Context, parameter: CallbackParam, url: str | None) -> str | None:
+    """Options that were typed are read first, so a variable always finds the option that overrules it."""
+    rival = "server" if parameter.name == "db" else "db"
+    if not (is_typed(context, rival) and context.params.get(rival)):
+        return url
+    if url and is_typed(context, parameter.name or ""):
+        raise BadParameter("give either --db or --server, not both")
+    return None
+
+
 def one_commit(ref: str | None) -> str | None:
     # Git allows ".." in no name, only in a search for a commit's message.
     if ref and ".." in ref and not ref.startswith(":/") and "^{/" not in ref:
@@ -66,7 +82,13 @@ Device = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON document. The table goes to stderr.")]
 Db = Annotated[
     str | None,
-    Option("--db", metavar="URL", envvar="POOLBENCH_DB", help="Default: a SQLite file in .poolbench/."),
+    Option(
+        "--db",
+        metavar="URL",
+        envvar="POOLBENCH_DB",
+        callback=_one_destination,
+        help="Default: a SQLite file in .poolbench/.",
+    ),
 ]
 Server = Annotated[
     str | None,
@@ -74,7 +96,8 @@ Server = Annotated[
         "--server",
         metavar="URL",
         envvar="POOLBENCH_SERVER",
-        help="Store runs there and not in --db, with the token in POOLBENCH_TOKEN.",
+        callback=_one_destination,
+        help="Use a server in place of a database, with the token in POOLBENCH_TOKEN.",
     ),
 ]
 Machine = Annotated[

@@ -55,10 +55,7 @@ def report(
         str | None, Option(metavar="NAME", help="Of what is stored. Default: that of poolbench.toml.")
     ] = None,
     db: options.Db = None,
-    server: Annotated[
-        str | None,
-        Option(metavar="URL", envvar="POOLBENCH_SERVER", help="Read from there and not from --db."),
-    ] = None,
+    server: options.Server = None,
 ) -> None:
     """Write a comparison as Markdown, HTML or JUnit XML, or post it on a pull request."""
     from poolbench.ci import current_job
