@@ -99,9 +99,17 @@ class Case(BaseModel):
     )
 
     @property
+    def has_broken_base(self) -> bool:
+        return self.base_status in ("wrong", "failed")
+
+    @property
     def is_fixed(self) -> bool:
-        """The base was wrong or failed, and the head is right."""
-        return self.base_status in ("wrong", "failed") and self.verdict not in ("wrong", "failed", "removed")
+        """The base was wrong, and the head is right. A base that failed may just have had bad luck."""
+        return self.base_status == "wrong" and self.verdict not in ("wrong", "failed", "removed")
+
+    def cost(self, ratio: float) -> float:
+        """Turn one of this case's ratios so that above 1 is worse."""
+        return ratio if self.better == "lower" else 1 / ratio
 
 
 class Group(BaseModel):
@@ -120,7 +128,7 @@ class Comparison(BaseModel):
     base: Revision | None = Field(description="null when there is no baseline.")
     head: Revision
     outcome: Outcome = Field(
-        description="The first that applies. `broken`: a case is wrong or failed. `undecided`: none decided."
+        description="The first that applies. `broken`: wrong or failed. `undecided`: it may be slower."
     )
     headline: str
     summary: dict[Verdict, int] = Field(description="Counts over all cases. Zeros are left out.")

@@ -350,17 +350,6 @@ def test_a_pair_with_a_merged_ancestor_is_a_baseline(store):
     assert compare(store, "merge").base.sha == sha("topic")
 
 
-@pytest.mark.parametrize(("status", "words"), [("wrong", "was wrong"), ("failed", "failed")])
-def test_a_fix_is_said_and_counts_as_decided(store, status, words):
-    broken = [result("a", 100, status=status)]
-    add(store, 1, None, broken)
-    add(store, 2, 1, 100)
-    paired = compare_pair(as_run(document(2, 1, 100, base=side(1, None, broken))))
-    for found in (compare(store, 2), paired):
-        assert (found.outcome, found.summary, found.cases[0].base_status) == ("clean", {"added": 1}, status)
-        assert found.headline == f"1 case fixed: the base {words}, and the head is right."
-
-
 def test_a_fix_hides_no_regression(store):
     add(store, 1, None, [result("a", 100, **WRONG), result("b", 100)])
     add(store, 2, 1, {"a": 100, "b": 200})

@@ -25,8 +25,7 @@ def render_junit(comparison: Comparison) -> str:
         test = _test(suite, f"{comparison.project}.{case.impl}", wording.case_label(case, axes))
         if case.unit == "s" and case.head_value:
             test.set("time", f"{case.head_value:.9f}")
-        tag = "system-out" if case.is_fixed and case.verdict == "added" else _TAGS.get(case.verdict)
-        result = SubElement(test, tag or "system-out")
+        result = SubElement(test, _TAGS.get(case.verdict, "system-out"))
         message = printable(_message(case))
         if result.tag != "system-out":
             result.set("message", message)

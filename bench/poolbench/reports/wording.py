@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from rich import filesize
 
+from poolservice.compare.doubts import is_in_doubt, lacks_a_base
 from poolservice.comparison import Case, Comparison
 from poolservice.measurements import format_interval, format_params
 
@@ -39,7 +40,9 @@ def remarks(comparison: Comparison) -> list[str]:
 
 
 def verdict_text(case: Case) -> str:
-    return f"{case.verdict} (fixed: base {case.base_status})" if case.is_fixed else case.verdict
+    if case.is_fixed:
+        return f"{case.verdict} (fixed: base wrong)"
+    return f"{case.verdict} (base failed)" if lacks_a_base(case) else case.verdict
 
 
 def interval_text(case: Case) -> str:
@@ -66,4 +69,5 @@ def quiet_cases(comparison: Comparison, verdict: str) -> list[Case]:
 
 
 def _has_changed(case: Case) -> bool:
-    return case.verdict not in ("unchanged", "inconclusive") or case.is_fixed or bool(memory_text(case))
+    is_quiet = case.verdict in ("unchanged", "inconclusive")
+    return not is_quiet or case.is_fixed or is_in_doubt(case) or bool(memory_text(case))

@@ -12,6 +12,7 @@ Floats = NDArray[np.float64]
 MAD_TO_SD = 1.4826  # For normal noise.
 MIN_CHANGE = 0.02  # Nothing smaller is flagged.
 RULED_OUT = 0.05  # `unchanged` means that a change this large is ruled out.
+NEVER_HIDDEN = 0.10  # A clean report rules out a slowdown this large in every case.
 WORTH_FINDING = 0.03  # More pairs are spent while a change this large is plausible.
 HISTORY_COMMITS = 20  # How far back a series shows its noise.
 _WIDEST_INTERVAL = math.log(1000)  # An interval wider than this says nothing.

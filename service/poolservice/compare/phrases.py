@@ -8,6 +8,10 @@ from poolservice.measurements import format_param
 from poolservice.run_format import param_text
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def axes_of(name: str, impl: str, params: Mapping[str, Any], machine: str, device: str) -> dict[str, str]:
     """Return all that flagged cases may have in common."""
     texts = {axis: param_text(value) for axis, value in params.items()}

@@ -2,18 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
 from poolservice.analysis.grouping import explain
 from poolservice.compare.cases import CaseList
+from poolservice.compare.doubts import doubts, is_in_doubt, lacks_a_base
 from poolservice.compare.phrases import axes_of, group_of, version_notes
+from poolservice.compare.phrases import counted as counted
 from poolservice.comparison import Case, Comparison, Group, MachineBaseline, Outcome, Revision, Verdict
 from poolservice.measurements import format_worst
 
 _RANK: dict[Verdict, int] = {verdict: rank for rank, verdict in enumerate(get_args(Verdict))}
 _FLAGS: tuple[Verdict, ...] = ("wrong", "failed", "regressed", "improved")
-_FAULTS = {"wrong": "was wrong", "failed": "failed"}
 
 
 def changed_versions(
@@ -29,18 +30,21 @@ def build_comparison(
     machines: list[MachineBaseline],
     case_lists: Sequence[CaseList],
     notes: Sequence[str],
+    *,
+    expects_every_case: bool = False,
 ) -> Comparison:
     cases = sorted((case for found in case_lists for case in found.subjects), key=_worst_first)
     summary = dict(Counter(case.verdict for case in cases))
     base = next((machine.base for machine in machines if machine.base), None)
     groups = _groups(cases, summary)
-    fixed = [case for case in cases if case.is_fixed]
+    reasons = doubts(cases, expects_every_case=expects_every_case)
+    outcome = _outcome(summary, has_base=base is not None, has_doubts=bool(reasons))
     return Comparison(
         project=project,
         base=base,
         head=head,
-        outcome=_outcome(summary, has_base=base is not None, has_fixes=bool(fixed)),
-        headline=_with_fixes(_headline(cases, summary, groups, has_base=base is not None), fixed, summary),
+        outcome=outcome,
+        headline=" ".join([*_headline(outcome, cases, summary, groups, reasons), *_fixes(cases)]),
         summary=summary,
         groups=groups,
         notes=list(dict.fromkeys([*notes, *_notes(cases, machines)])),
@@ -50,31 +54,36 @@ def build_comparison(
     )
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def _worst_first(case: Case) -> tuple[int, bool, float]:
+    if case.verdict == "inconclusive":
+        return _RANK[case.verdict], not is_in_doubt(case), -case.cost(case.ratio or 1)
+    return _RANK[case.verdict], False, -abs(math.log(case.ratio or 1))
 
 
-def _worst_first(case: Case) -> tuple[int, float]:
-    return _RANK[case.verdict], -abs(math.log(case.ratio or 1))
-
-
-def _outcome(summary: Mapping[Verdict, int], *, has_base: bool, has_fixes: bool) -> Outcome:
+def _outcome(summary: Mapping[Verdict, int], *, has_base: bool, has_doubts: bool) -> Outcome:
     if "wrong" in summary or "failed" in summary:
         return "broken"
     if "regressed" in summary:
         return "regressed"
     if not has_base:
         return "no_baseline"
-    return "clean" if has_fixes or "improved" in summary or "unchanged" in summary else "undecided"
+    return "undecided" if has_doubts else "clean"
 
 
 def _headline(
-    cases: Sequence[Case], summary: Mapping[Verdict, int], groups: Sequence[Group], *, has_base: bool
-) -> str:
+    outcome: Outcome,
+    cases: Sequence[Case],
+    summary: Mapping[Verdict, int],
+    groups: Sequence[Group],
+    reasons: Sequence[str],
+) -> Iterator[str]:
     total = counted(len(cases) - summary.get("removed", 0), "case")
-    open_cases = f"{summary['inconclusive']:,} inconclusive" if "inconclusive" in summary else ""
-    flags = [verdict for verdict in _FLAGS if verdict in summary]
-    if flags:
+    if outcome == "no_baseline":
+        yield f"No baseline: {total} measured, and nothing compared."
+    if outcome == "undecided":
+        is_compared = any(case.ratio or case.has_broken_base for case in cases)
+        yield f"{'Undecided' if is_compared else 'Nothing compared'}: {'; '.join(reasons)}."
+    if flags := [verdict for verdict in _FLAGS if verdict in summary]:
         clauses: list[str] = []
         for verdict in flags:
             count = f"{summary[verdict]:,}" + ("" if clauses else f" of {total}")
@@ -85,27 +94,18 @@ def _headline(
         whole = [g.text for g in groups if g.verdict == flags[0] and g.count == summary[g.verdict]]
         if whole:
             clauses[0] += f": {whole[0]}"
-        return "; ".join(clauses) + "."
-    if not has_base:
-        return f"No baseline: {total} measured, and nothing compared."
-    if "unchanged" in summary:
-        counts = filter(None, [f"{summary['unchanged']:,} of {total} unchanged", open_cases])
-        return f"No regression found: {', '.join(counts)}."
-    if open_cases:
-        return f"Nothing decided: {open_cases}, as the noise could hide a change of 5%."
-    return "Nothing compared: no case has a time on both sides."
+        yield "; ".join(clauses) + "."
+    elif outcome == "clean":
+        open_cases = f", {summary['inconclusive']:,} inconclusive" if "inconclusive" in summary else ""
+        yield f"No regression found: {summary['unchanged']:,} of {total} unchanged{open_cases}."
 
 
-def _with_fixes(headline: str, fixed: Sequence[Case], summary: Mapping[Verdict, int]) -> str:
-    if not fixed:
-        return headline
-    statuses = {case.base_status for case in fixed}
-    fault = " or ".join(_FAULTS[status] for status in _FAULTS if status in statuses)
-    fixes = f"{counted(len(fixed), 'case')} fixed: the base {fault}, and the head is right."
-    if any(verdict in summary for verdict in (*_FLAGS, "unchanged")):
-        return f"{headline} {fixes}"
-    # The headline would say that nothing was decided.
-    return fixes + (f" {summary['inconclusive']:,} inconclusive." if "inconclusive" in summary else "")
+def _fixes(cases: Sequence[Case]) -> Iterator[str]:
+    working = [c for c in cases if c.has_broken_base and c.verdict not in ("wrong", "failed", "removed")]
+    if fixed := sum(case.is_fixed for case in working):
+        yield f"{counted(fixed, 'case')} fixed: the base was wrong, and the head is right."
+    if failed := sum(case.base_status == "failed" for case in working):
+        yield f"The base failed on {counted(failed, 'case')} where the head works."
 
 
 def _groups(cases: Sequence[Case], summary: Mapping[Verdict, int]) -> list[Group]:
@@ -129,6 +129,8 @@ def _notes(cases: Sequence[Case], machines: Sequence[MachineBaseline]) -> list[s
     notes = [note for machine in machines for note in version_notes(machine.changed_versions)]
     if missing := sum(case.verdict == "removed" for case in cases):
         notes.append(f"Missing from the head: {counted(missing, 'case')} that the base has.")
+    if any(map(lacks_a_base, cases)):
+        notes.append("To judge a fix's speed, compare it with the last commit at which its cases worked.")
     memory: Counter[str] = Counter(case.memory.verdict for case in cases if case.memory)
     for verdict, verb in (("regressed", "grew"), ("improved", "shrank")):
         if memory[verdict]:
