@@ -1,7 +1,6 @@
 """The pages in real Chromium, against a real server."""
 
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +10,8 @@ from threading import Thread
 
 import pytest
 from alert_kit import measure
-from playwright.sync_api import expect, sync_playwright
+from browser_kit import centre, drawn_points, point_at, sign_in, watched_tab
+from playwright.sync_api import expect
 from service_kit import MARKUP, add, matrix, result, sha
 
 from pooldash.addresses import link
@@ -27,7 +27,6 @@ serve(open_store(sys.argv[1]), port=0, on_ready=lambda url: print(url, flush=Tru
 """
 # What Plotly would turn into a link or a style, besides what a browser would run.
 HOSTILE = f'<a href="/x">a</a><b>b</b>&lt;{MARKUP}'
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -46,60 +45,11 @@ def site(tmp_path_factory):
         assert server.wait(20) == 0
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert path, "these tests need Chromium: apt-get install chromium"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@contextmanager
-def watched_tab(chromium, address, **options):
-    """Yield a tab, and its console errors, dialogs and requests to other hosts."""
-    tab = chromium.new_page(base_url=address, **options)
-    faults = []
-    tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    tab.on("pageerror", faults.append)
-    tab.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    tab.on("request", lambda sent: sent.url.startswith((f"{address}/", "data:")) or faults.append(sent.url))
-    try:
-        yield tab, faults
-    finally:
-        tab.close()
-
-
 @pytest.fixture
 def tab(chromium, site):
     with watched_tab(chromium, site[0]) as (tab, faults):
         yield tab
     assert faults == []
-
-
-def drawn_points(tab):
-    tab.wait_for_selector(".chart[data-drawn]")
-    tab.locator(".plot").scroll_into_view_if_needed()
-    return tab.locator(".scatterlayer .trace:has(.point)")
-
-
-def centre(locator):
-    box = locator.bounding_box()
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-
-
-def point_at(tab, point):
-    """Plotly notes the pointer only now and then, so move until it answers."""
-    x, y = centre(point)
-    tab.mouse.move(x - 2, y)
-    tab.mouse.move(x, y, steps=2)
-    expect(tab.locator(".hovertext")).to_have_count(1)
-    return x, y
-
-
-def sign_in(tab, token):
-    tab.get_by_label("Token").fill(token)
-    tab.get_by_label("Token").press("Enter")
-    expect(tab.get_by_role("button", name="Sign out")).to_be_visible()
 
 
 def test_from_the_commits_to_a_cause_without_scripts(chromium, site):
