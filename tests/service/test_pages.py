@@ -226,7 +226,7 @@ def test_counts_read_well_also_where_they_were_zero(client, store):
     assert "from 0 0 bytes 4 bytes" in page
     assert "100M bytes 200M bytes" in page
     assert client.get("/compare").text.count('class="spark') == 2
-    assert "op ▲ +100.0% 2 cases" in words(client, "/")
+    assert "op ▲ one from 0 2 cases" in words(client, "/")
 
 
 @only_sqlite
@@ -425,7 +425,7 @@ def test_an_op_s_trend_leaves_torch_out_and_counts_a_lower_rate_as_worse(client,
             {"name": "rate", "samples": [rate], "unit": "ops", "better": "higher"},
         ]
         add(store, n, n - 1, cases)
-    assert "rate ▲ +100.0% 1 case op ▲ +50.0% 1 case" in words(client, "/")
+    assert "rate higher is better ▲ -50.0% 1 case op ▲ +50.0% 1 case" in words(client, "/")
 
 
 AXES, VALUES = st.sampled_from(["a", "b", "c"]), st.sampled_from([1, "1", 1.0, True, "x=y", [1, 2], None])

@@ -82,7 +82,7 @@ def _summary(scope: Scope, budget: Budget, *, is_alone: bool) -> Summary:
         if budget.affords(sum(run.result_count for plan in prepared.plans for run in plan.head_runs)):
             kernels = [k for k in kernels_of(scope, prepared).rows if k.speed.peers][:_KERNELS]
             commands = commands_of(scope, prepared, kernels)
-    machines = pulses(catalog, time.time())
+    machines = pulses(scope.reader, catalog, time.time())
     return Summary(catalog.project, entries, machines, _trends(scope, budget), kernels, commands)
 
 

@@ -1,25 +1,31 @@
 """How each op's speed has moved over the latest commits of the default branch."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import islice
+from operator import itemgetter
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 from pooldash.listing import natural
+from pooldash.views.machines import commit_date
 from pooldash.visit import Scope
 from poolservice.analysis import padded
 from poolservice.analysis.judgement import Floats
 from poolservice.catalog import Catalog
 from poolservice.compare.cases import cost_sign
 from poolservice.compare.plan import Point
-from poolservice.run_format import LEAST_SAMPLE
-from poolservice.store.page_queries import subject_ids
+from poolservice.measurements import format_change
+from poolservice.run_format import LEAST_SAMPLE, Better, Status
+from poolservice.store.page_queries import statuses, subject_ids
 from poolservice.store.records import StoredMachine
 
 _COMMITS = 30
+_LEFT_BEHIND_S = 30 * 86400
+_NOTABLE = 1.05
 _START = 3  # One noisy first commit must not pass for a change.
 _MEDIANS_PER_RESULT_READ = 10  # A result's medians cost far less to read than the result.
 
@@ -29,17 +35,34 @@ Window = tuple[StoredMachine, tuple[Point, ...]]
 class OpTrend(NamedTuple):
     name: str
     machine: StoredMachine
+    better: Better
     cases: int
-    costs: list[float]  # For each commit, oldest first, over those of the first few. Higher is worse.
+    faults: dict[Status, int]  # The cases that were wrong or failed when they were last measured.
+    cost: float  # At the last commit, over that at the first few. Higher is worse.
+    change: str  # Of the values, so a rate that fell has a minus.
+    line: Sequence[float | None]  # Follows the values too, oldest first.
+
+    @property
+    def tone(self) -> str:
+        if self.faults:
+            return "wrong" if "wrong" in self.faults else "failed"
+        return "regressed" if self.cost >= _NOTABLE else "improved" if self.cost <= 1 / _NOTABLE else ""
 
 
 def windows_of(catalog: Catalog) -> list[Window]:
-    """Return each machine's latest commits, oldest first."""
-    windows = []
+    """Return each machine's latest commits, oldest first, unless the branch has long left them behind."""
+    windows, dates = [], []
     for machine_id, singles in catalog.singles.items():
         points = (Point(sha, tuple(singles[sha])) for sha in catalog.default_line if sha in singles)
-        windows.append((catalog.machines[machine_id], tuple(islice(points, _COMMITS))[::-1]))
-    return [window for window in windows if len(window[1]) > 1]
+        if latest := tuple(islice(points, _COMMITS)):
+            windows.append((catalog.machines[machine_id], latest[::-1]))
+            dates.append(commit_date(catalog, latest[0].runs[0]))
+    oldest = max(filter(None, dates), default=0) - _LEFT_BEHIND_S
+    return [
+        window
+        for window, date in zip(windows, dates, strict=True)
+        if len(window[1]) > 1 and (date is None or date >= oldest)
+    ]
 
 
 def key_of(catalog: Catalog, windows: Sequence[Window]) -> Hashable:
@@ -55,9 +78,9 @@ def _size(point: Point) -> int:
 
 
 def op_trends(scope: Scope, windows: Sequence[Window]) -> list[OpTrend]:
-    """Return the ops that slowed most first."""
+    """Return the broken ops first, and then those that slowed most."""
     trends = [trend for window in windows for trend in _machine_trends(scope, *window)]
-    return sorted(trends, key=lambda trend: (-round(trend.costs[-1], 3), natural(trend.name)))
+    return sorted(trends, key=lambda trend: (not trend.faults, -round(trend.cost, 3), natural(trend.name)))
 
 
 def _machine_trends(scope: Scope, machine: StoredMachine, points: Sequence[Point]) -> list[OpTrend]:
@@ -74,16 +97,49 @@ def _machine_trends(scope: Scope, machine: StoredMachine, points: Sequence[Point
 
     if not series:
         return []
-    signs = np.array([[cost_sign(one.better)] for one in series])
     table = np.column_stack([values(point) for point in points])
-    logs = signs * np.log(np.where(table > 2 * LEAST_SAMPLE, table, np.nan))  # A count of 0 has no ratio.
+    table[table <= 2 * LEAST_SAMPLE] = 0
+    faults = _faults(scope, points, ids.tolist(), table)
     rows = defaultdict(list)
     for row, one in enumerate(series):
-        rows[one.name].append(row)
-    chains = {name: chained(logs[own]) for name, own in rows.items()}
-    return [
-        OpTrend(name, machine, len(rows[name]), costs) for name, costs in chains.items() if len(costs) > 1
-    ]
+        rows[one.name, one.better].append(row)
+    trends = []
+    for (name, better), own in rows.items():
+        counts = Counter(faults[series[row].id] for row in own if series[row].id in faults)
+        cost, change, line = _movement(table[own], cost_sign(better))
+        if counts or len(line) > 1:
+            trends.append(OpTrend(name, machine, better, len(own), counts, cost, change, line))
+    return trends
+
+
+def _faults(scope: Scope, points: Sequence[Point], ids: Sequence[int], table: Floats) -> dict[int, Status]:
+    """Return the series that were wrong or failed at the last commit that measured them."""
+    found: dict[int, Status] = {}
+    rows = list(range(len(ids)))
+    for point, has_no_value in zip(points[::-1], np.isnan(table).T[::-1].tolist(), strict=True):
+        if not (rows := [row for row in rows if has_no_value[row] and ids[row] not in found]):
+            break
+        found |= statuses(scope.reader, [run.id for run in point.runs], [ids[row] for row in rows])
+    return found
+
+
+def _movement(table: Floats, sign: float) -> tuple[float, str, Sequence[float | None]]:
+    """Return the cost, the change and the line of one op's series, a row each."""
+    levels = chained(np.log(np.where(table > 0, table, np.nan)))
+    cost = levels[-1] ** sign if levels else 1.0
+    # A count of 0 has no ratio, so one that left or reached 0 speaks for its op.
+    crossings = []
+    for row in table[(table == 0).any(axis=1)].tolist():
+        first, *later = (value for value in row if not math.isnan(value))
+        if later and (first == 0) != (later[-1] == 0):
+            has_risen = first == 0
+            crossings.append((math.inf if has_risen == (sign > 0) else 0.0, has_risen, row))
+    if crossings:
+        worst, has_risen, row = max(crossings, key=itemgetter(0))
+        if worst > 0 or cost < _NOTABLE:
+            change = "one " * (len(table) > 1) + ("from 0" if has_risen else "to 0")
+            return worst, change, [None if math.isnan(value) else value for value in row]
+    return cost, format_change(levels[-1] if levels else None), levels
 
 
 def chained(logs: Floats) -> list[float]:
