@@ -30,7 +30,7 @@ def _recently_measured(reader: Reader, catalog: Catalog, days: float) -> set[int
     The clock is the project's own, so a quiet month or an imported history archives nothing.
     """
     times = {
-        run.id: catalog.graph[sha].time or run.received
+        run.id: catalog.graph.dates[sha] if catalog.graph[sha].time else run.received
         for sha, runs in catalog.by_commit.items()
         for run in runs
     }

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import dropwhile, islice
@@ -35,8 +35,6 @@ class Catalog:
         self.machines = {machine.id: machine for machine in reader.machines(project)}
         self.archived: frozenset[int] = earlier.archived if earlier else reader.archived(project)
         self.last_run: StoredRun | None = new[-1] if new else earlier.last_run if earlier else None
-        told = reader.commits(project, new[0].id if earlier and new else 0)
-        self.graph: CommitGraph = CommitGraph({**earlier.graph.nodes, **told} if earlier else told)
         self.runs: dict[str, StoredRun] = dict(earlier.runs) if earlier else {}
         self.base_sides: dict[str, StoredRun] = dict(earlier.base_sides) if earlier else {}
         self.withdrawn: dict[str, StoredRun] = earlier.withdrawn if earlier else {}
@@ -46,12 +44,18 @@ class Catalog:
             machine_id: dict(earlier.singles.get(machine_id, {})) if earlier else {}
             for machine_id in self.machines
         }
-        self._tips: dict[str | None, dict[str, None]] = dict(earlier._tips) if earlier else {}
+        # Each branch's commits in the order of their arrival, and whether each was more than a pair's base.
+        self._tips: dict[str | None, dict[str, bool]] = dict(earlier._tips) if earlier else {}
         self._forks: set[str] = set(earlier._forks) if earlier else set()
         for branch in {run.branch for run in new}:
             self._tips[branch] = dict(self._tips.get(branch, {}))
         for run in new:
             self._add(run)
+        told = reader.commits(project, new[0].id if earlier and new else 0)
+        self.graph: CommitGraph = CommitGraph(
+            {**earlier.graph.nodes, **told} if earlier else told,
+            {sha: runs[0].received for sha, runs in self.by_commit.items()},
+        )
 
     def _add(self, run: StoredRun) -> None:
         if run.withdrawn:
@@ -63,7 +67,10 @@ class Catalog:
         if run.counts and run.sha:
             # New lists, because the earlier catalog shares the old ones.
             self.by_commit[run.sha] = [*self.by_commit.get(run.sha, ()), run]
-            self._tips[run.branch][run.sha] = None
+            tips = self._tips[run.branch]
+            if not tips.get(run.sha):
+                tips.pop(run.sha, None)
+                tips[run.sha] = run.side != "base"
             if run.side == "single":
                 singles = self.singles[run.machine_id]
                 singles[run.sha] = [*singles.get(run.sha, ()), run]
@@ -81,7 +88,7 @@ class Catalog:
             return named
         start = min(self.graph[sha].time or -math.inf for sha in named)
         nodes = ((sha, self.graph[sha]) for sha in unnamed)
-        return named + [sha for sha, node in nodes if node.time and (not node.parents or node.time < start)]
+        return [sha for sha, node in nodes if node.time and (not node.parents or node.time < start)] + named
 
     @cached_property
     def mainline(self) -> set[str]:
@@ -92,7 +99,16 @@ class Catalog:
     def default_line(self) -> list[str]:
         """The default branch from its newest measured commit back, unmeasured commits included."""
         # A project may name no branches, or have measured only some other one.
-        return self.graph.history_of(self._default_tips or self.tips(None) or self.by_commit)
+        return self._history_of(self._default_tips or self.tips(None) or list(self.by_commit))
+
+    def _history_of(self, tips: Sequence[str]) -> list[str]:
+        return self.graph.history_of(
+            [sha for sha in tips if self.is_measured(sha)], [sha for sha in tips if not self.is_measured(sha)]
+        )
+
+    def is_measured(self, sha: str) -> bool:
+        """Whether a commit was measured for its own sake, and not only as the base of some other."""
+        return any(run.side != "base" for run in self.by_commit.get(sha, ()))
 
     @property
     def branches(self) -> list[str]:
@@ -115,7 +131,10 @@ class Catalog:
             oldest_time = self.graph[sha].time or oldest_time
         if oldest_time is not None and (place := self._places.get(sha)) is not None:
             rest = islice(self.default_line, place + 1, None)
-            yield from dropwhile(lambda older: (self.graph[older].time or math.inf) > oldest_time, rest)
+            dates = self.graph.dates
+            yield from dropwhile(
+                lambda older: not self.graph[older].time or dates.get(older, math.inf) > oldest_time, rest
+            )
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -158,17 +177,17 @@ class Catalog:
     def resolve(self, ref: str, place: str, among: Collection[StoredMachine] | None = None) -> str:
         """Return the commit that a SHA, its first digits or a branch name means.
 
-        A branch means its newest commit that was measured, if possible on one of the machines `among`.
+        A branch means its newest commit that `is_measured`, if possible on one of the machines `among`.
         """
         prefix = ref.lower()
         if prefix in self.graph.nodes:
             return prefix
         if tips := self.tips(ref):
-            line = self.default_line if ref == self.default_branch else self.graph.history_of(tips)
-            ids = {machine.id for machine in among or ()}
-            own = (sha for sha in line if ids and (ref == self.default_branch or sha in self._tips[ref]))
-            measured = (sha for sha in own for run in self.by_commit.get(sha, ()) if run.machine_id in ids)
-            return next(measured, line[0])
+            line = self.default_line if ref == self.default_branch else self._history_of(tips)
+            ids = {machine.id for machine in among or self.machines.values()}
+            own = (sha for sha in line if ref == self.default_branch or sha in self._tips[ref])
+            runs = ((sha, run) for sha in own for run in self.by_commit.get(sha, ()))
+            return next((sha for sha, run in runs if run.machine_id in ids and run.side != "base"), line[0])
         found = [sha for sha in self.graph.nodes if len(prefix) >= _MIN_SHA_PREFIX and sha.startswith(prefix)]
         if len(found) > 1:
             raise InvalidInput(place, f"{ref!r} starts {len(found)} commits; give more digits")

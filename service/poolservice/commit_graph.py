@@ -1,8 +1,9 @@
 """Ancestry as far as the runs have told it. Pure: no git, forge or database."""
 
 import heapq
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
-from itertools import takewhile
+import math
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 
@@ -18,8 +19,10 @@ UNKNOWN = Node([], None, None)
 class CommitGraph:
     """Walks end at unknown commits, and survive a cycle in what clients sent."""
 
-    def __init__(self, nodes: Mapping[str, Node]) -> None:
+    def __init__(self, nodes: Mapping[str, Node], arrivals: Mapping[str, float]) -> None:
+        """`arrivals` says when each measured commit's first run was received, the earliest first."""
         self.nodes = nodes
+        self._arrivals = arrivals
 
     def __getitem__(self, sha: str) -> Node:
         return self.nodes.get(sha, UNKNOWN)
@@ -63,12 +66,34 @@ class CommitGraph:
             seen.update(self[sha].parents)
         return self.newest_first(met)[0] if len(met) > 1 else next(iter(met), None)
 
-    def newest_first(self, shas: Collection[str]) -> list[str]:
-        """Order commits with children before parents. Dates decide only what ancestry leaves open.
+    @cached_property
+    def dates(self) -> dict[str, float]:
+        """When each measured commit was made, as far as that can be believed.
 
-        Where they leave it open too, the later in `shas` is the newer.
+        A commit with no date, or with one later than its own arrival, counts as made with the newest commit
+        that had arrived before it. And none is older than its ancestors.
         """
-        arrivals = {sha: place for place, sha in enumerate(shas)}
+        dates, newest = {}, -math.inf
+        for sha, arrived in self._arrivals.items():
+            time = self[sha].time
+            dates[sha] = time if time is not None and time <= arrived else newest
+            newest = max(newest, dates[sha])
+        for sha in reversed(self._children_first(self._arrivals, lambda _: ())):
+            dates[sha] = max(dates.get(one, -math.inf) for one in (sha, *self[sha].parents))
+        return dates
+
+    def newest_first(self, shas: Collection[str]) -> list[str]:
+        """Order commits with children before parents. Then dates decide, and last the order of arrival."""
+        places = {sha: place for place, sha in enumerate(self._arrivals)}
+
+        def age(sha: str) -> tuple[float, ...]:
+            return -self.dates.get(sha, math.inf), -places.get(sha, len(places))
+
+        wanted = set(shas)
+        return [sha for sha in self._children_first(shas, age) if sha in wanted]
+
+    def _children_first(self, shas: Iterable[str], age: Callable[[str], tuple[float, ...]]) -> list[str]:
+        """Return these commits and their ancestors. Of those that may come next, the least `age` does."""
         children = dict.fromkeys(shas, 0)
         pending = list(children)
         while pending:
@@ -76,35 +101,43 @@ class CommitGraph:
                 if parent not in children:
                     pending.append(parent)
                 children[parent] = children.get(parent, 0) + 1
-
-        def entry(sha: str) -> tuple[float, int, str]:
-            time = self[sha].time
-            # An undated link between two commits must not hold the older one back.
-            return (-float("inf") if time is None else -time, -arrivals.get(sha, len(shas)), sha)
-
-        ready = sorted(entry(sha) for sha, count in children.items() if not count)
+        ready = sorted((age(sha), sha) for sha, count in children.items() if not count)
         ordered = []
         while ready:
-            ordered.append(sha := heapq.heappop(ready)[-1])
+            ordered.append(sha := heapq.heappop(ready)[1])
             for parent in self[sha].parents:
                 children[parent] -= 1
                 if not children[parent]:
-                    heapq.heappush(ready, entry(parent))
+                    heapq.heappush(ready, (age(parent), parent))
         in_cycles = [sha for sha, count in children.items() if count]
-        return [sha for sha in ordered + in_cycles if sha in arrivals]
+        return ordered + in_cycles
 
-    def history_of(self, tips: Collection[str]) -> list[str]:
-        """Return a branch's first-parent line from its newest tip back, leaving out rewritten commits.
+    def history_of(self, tips: Sequence[str], bases: Sequence[str] = ()) -> list[str]:
+        """Return a branch's first-parent line from its newest commit back, leaving out rewritten commits.
 
-        Where the ancestry has a gap, the line goes on at the next older tip.
+        `tips` were measured on the branch, and come in the order of their arrival. Where they fork, the
+        branch was rewritten, and the last to arrive stands. `bases` were only the base of some pair: they may
+        lengthen the line, but an old pull request cannot bring a dropped commit back.
+        Stretches that no known ancestry connects follow each other, the newest first.
         """
-        line: list[str] = []
-        seen: set[str] = set()
+        stretches: dict[str, list[str]] = {}  # By their oldest commit.
+        for end in self._ends(tips):
+            stretch = list(self.first_parents(end))
+            stretches[stretch[-1]] = stretch
+        measured = {root: stretch[0] for root, stretch in stretches.items()}
+        for end in self._ends(bases):
+            stretch = list(self.first_parents(end))
+            if stretch[-1] not in measured or measured[stretch[-1]] in stretch:
+                stretches[stretch[-1]] = stretch
+        by_end = {stretch[0]: stretch for stretch in stretches.values()}
+        ends = self.newest_first(by_end) if len(by_end) > 1 else by_end
+        return list(dict.fromkeys(sha for end in ends for sha in by_end[end]))
+
+    def _ends(self, tips: Sequence[str]) -> list[str]:
+        """Return the tips that lie on no other's first-parent line. Any that were merged come first."""
         known = self.line_of(tips)
-        ends = known - {parent for sha in known for parent in self[sha].parents[:1]}
-        for sha in ends if len(ends) == 1 else self.newest_first(tips):
-            stretch = list(takewhile(lambda older: older not in seen, self.first_parents(sha)))
-            if stretch and seen.isdisjoint(self[stretch[-1]].parents[:1]):
-                line += stretch
-            seen.update(stretch)
-        return line
+        followed = {parent for sha in known for parent in self[sha].parents[:1]}
+        ends = [sha for sha in tips if sha not in followed] or list(tips[-1:])  # A cycle has no end.
+        merged = {parent for sha in known for parent in self[sha].parents[1:]}
+        behind = set(self._children_first(merged, lambda _: ())) if ends[1:] else set()
+        return sorted(ends, key=lambda sha: sha not in behind)

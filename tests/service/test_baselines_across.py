@@ -19,7 +19,7 @@ H100, H200 = ({"name": "ci", "device": device} for device in ("H100", "H200"))
 
 def dated(store, day, label, parent, cases, **fields):
     sent = document(label, parent, cases, **fields)
-    sent["commit"]["time"] = f"2027-01-{day:02}T00:00:00Z"
+    sent["commit"]["time"] = f"2026-01-{day:02}T00:00:00Z"
     store.add_run(as_run(sent))
 
 
@@ -57,7 +57,7 @@ def test_ancestry_from_git_corrects_an_import(store):
     dated(store, 2, "older", None, 100, branch=None)
     dated(store, 1, "newer", None, 100, branch=None)
     assert line(store) == [sha("newer"), sha("older")]
-    told = [Ancestor(sha=sha("newer"), parents=[sha("older")], time="2027-01-09T00:00:00Z")]
+    told = [Ancestor(sha=sha("newer"), parents=[sha("older")], time="2026-01-09T00:00:00Z")]
     epochs = []
     for _ in range(2):
         store.add_ancestry("p", told)

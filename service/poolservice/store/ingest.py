@@ -101,16 +101,19 @@ def add_run(database: Database, run: Run) -> bool:
 
 
 def _describe_project(connection: sa.Connection, project_id: int, run: Run) -> None:
-    """The newest commit's word stands, so a run that arrives late cannot undo a renaming."""
-    table = schema.projects
+    """The newest commit's word stands, so a run that arrives late cannot undo a renaming.
+
+    A run that is only for viewing has no say, and a date in the future cannot silence later runs.
+    """
+    table, now = schema.projects, time.time()
     known = connection.execute(sa.select(table).filter_by(id=project_id)).one()._asdict()
-    told = {"default_branch": run.default_branch, "repository": run.repository}
-    when = run.commit.time.timestamp() if run.commit and run.commit.time else None
-    is_newest = when is None or known["described"] is None or when >= known["described"]
+    told = {"default_branch": run.default_branch if run.counts else None, "repository": run.repository}
+    when = run.commit.time.timestamp() if run.commit and run.commit.time else now
+    is_newest = run.counts and not when < (known["described"] or when) <= now
     values: dict[str, Any] = {
         column: value for column, value in told.items() if value and (is_newest or not known[column])
     }
-    if values and is_newest and when is not None:
+    if values and is_newest and when < now:
         values["described"] = when
     connection.execute(sa.update(table).filter_by(id=project_id), values | {"stamp": new_stamp()})
 
