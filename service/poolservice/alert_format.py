@@ -13,7 +13,8 @@ from poolservice.run_format import Better
 ChosenState = Literal["open", "acknowledged", "accepted", "dismissed"]
 State = Literal[ChosenState, "fixed"]
 Kind = Literal["step", "drift"]
-Worse = Literal["wrong", "failed", "regressed"]
+Fault = Literal["wrong", "failed"]
+Worse = Literal[Fault, "regressed"]
 Changed = Literal[Worse, "improved"]
 Cause = Literal["commit", "machine", "versions"]
 
@@ -39,7 +40,7 @@ class AlertCase(BaseModel):
     device: str
     unit: str
     better: Better
-    verdict: Changed = Field(description="Only a confirmation says `wrong` or `failed`.")
+    verdict: Changed
     ratio: float | None = Field(description="After over before; null if wrong or failed.")
     base_value: float | None
     head_value: float | None
@@ -61,12 +62,14 @@ class AlertEvent(BaseModel):
 
 
 class Alert(BaseModel):
-    """All the series that changed at one commit, of which at least one got worse."""
+    """The series that went wrong, that failed, or that changed at one commit. At least one got worse."""
 
     id: int
     project: str
     kind: Kind
     state: State
+    hidden: bool = Field(description="Its grounds are gone, so it is in no list.")
+    version: str = Field(description="Changes with its state and its cases. Send it with a decision.")
     commit: Revision = Field(description="The first commit known to be worse. A drift's last commit.")
     base: Revision = Field(description="The last commit known to be good.")
     commits: int | None = Field(description="In `base..commit`. Over 1, any of them may be the cause.")
@@ -99,6 +102,7 @@ class AlertList(BaseModel):
     total: int = Field(description="How many alerts match, on all pages.")
     states: dict[State, int] = Field(description="Counts over all alerts. Zeros are left out.")
     series: Coverage
+    pending: bool = Field(description="The newest runs have not been scanned, so alerts may be missing.")
     alerts: list[Alert] = Field(description="The newest commit first.")
 
 
@@ -117,6 +121,9 @@ class StateChange(BaseModel):
     state: ChosenState | None = None
     note: Annotated[Text, BeforeValidator(_check_length)] | None = Field(
         default=None, json_schema_extra={"maxLength": limits.TEXT_CHARS}
+    )
+    version: Name | None = Field(
+        default=None, description="As it was read. If the alert has changed since, a new state is refused."
     )
 
     @model_validator(mode="after")
@@ -149,11 +156,14 @@ class Confirmation(BaseModel):
 
     base: Sha = Field(description="The last good commit: the culprit's parent, if bisection got that far.")
     commit: Sha = Field(description="The first bad commit.")
+    paired: bool = Field(
+        default=True, description="False for cases that look slower, but pairs were impossible."
+    )
     cases: list[ConfirmedCase] = Field(min_length=1, max_length=limits.RESULTS_PER_RUN, fail_fast=True)
 
 
 class Recorded(BaseModel):
-    alert: Alert
+    alert: Alert = Field(description="That of the worst case. Each verdict has an alert of its own.")
     new: bool = Field(description="False if every one of these cases had an alert for this change already.")
     newly_confirmed: bool = Field(description="False if every one of them was confirmed already.")
 
@@ -164,6 +174,7 @@ class AlertedCase(CaseName):
     alert_id: int
     state: State
     verdict: Changed
+    ratio: float | None
     confirmed: bool
 
 

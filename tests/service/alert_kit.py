@@ -42,6 +42,15 @@ def outline(store):
     ]
 
 
+def fault(name, status="wrong"):
+    return {"name": name, "impl": "mine", "status": status}
+
+
+def events(received):
+    """What each request to a webhook said, and of which alert."""
+    return [(request["body"]["event"], request["body"]["alert"]["id"]) for request in received]
+
+
 def confirmation(base, commit, names="a", **fields):
     case = {"impl": "mine", "params": {}, "machine": "ci", "device": "cpu", "ratio": 1.3} | fields
     return {"base": sha(base), "commit": sha(commit), "cases": [case | {"name": name} for name in names]}

@@ -2,7 +2,9 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
+import httpx
 import pytest
 from alert_kit import alerts_of, confirm, confirmation, measure, outline
 from service_kit import sha
@@ -28,9 +30,9 @@ def scanned(monkeypatch):
     """The id of each machine that the detector looks at."""
     machine_ids, scanner = [], refreshing.Scanner
 
-    def counting(timeline, *others):
-        machine_ids.append(timeline.machine_id)
-        return scanner(timeline, *others)
+    def counting(follower, *others):
+        machine_ids.append(follower.timeline.machine_id)
+        return scanner(follower, *others)
 
     monkeypatch.setattr(refreshing, "Scanner", counting)
     return machine_ids
@@ -62,20 +64,6 @@ def test_fixed_sets_itself_and_a_second_regression_is_a_new_alert(store):
     assert (alert.state, alert.fixed_by.sha, alert.note) == ("fixed", sha(16), "Mine.")
     measure(store, [130] * 4, 22)
     assert outline(store) == [(22, "open", "a"), (8, "fixed", "a")]
-
-
-@ON_SQLITE
-def test_a_state_follows_its_change_to_the_commit_that_a_late_run_shows(store):
-    measure(store, STEP, every=3)
-    dismissed = decide(store, "dismissed", "Known.")
-    measure(store, [130], 22)
-    (alert,) = alerts_of(store)
-    assert (alert.id, alert.commit.sha, alert.state, alert.note) == (
-        dismissed.id,
-        sha(22),
-        "dismissed",
-        "Known.",
-    )
 
 
 def test_old_series(store):
@@ -131,19 +119,38 @@ def test_a_regression_that_returns_soon_after_a_late_fix_is_a_new_alert(store):
     assert outline(store) == [(29, "open", "a"), (8, "fixed", "a")]
 
 
-def test_a_note_written_during_a_scan_follows_its_alert_into_another(store):
-    def night(label):
-        return dict.fromkeys("ab", 130 if label >= 10 else 100)
-
-    for label in range(14):  # Until 10 is run again, b seems to change at 11.
-        measure(store, [night(label) | ({"b": 100} if label == 10 else {})], label)
-    ids = [alert.id for alert in alerts_of(store)]
-    for again in "12":
-        measure(store, [night(10)], 10, seed=again)
-    notes = [(alert_id, StateChange(note=f"On {alert_id}")) for alert_id in ids]
-    refreshing.refresh(store, "p", pause=lambda: notes and change_state(store, "p", *notes.pop()))
+def test_a_decision_made_during_a_scan_holds_its_alert_in_place(store):
+    measure(store, STEP, every=3)
     (alert,) = alerts_of(store)
-    assert sorted(event.note for event in alert.events) == ["On 1", "On 2"]
+    measure(store, [130], 22)
+    changes = [StateChange(state="accepted", version=alert.version)]
+    refreshing.refresh(store, "p", pause=lambda: changes and change_state(store, "p", 1, changes.pop()))
+    assert outline(store) == [(24, "accepted", "a")]
+
+
+@ON_SQLITE
+def test_callers_who_wait_for_a_scan_hold_up_no_other_reader(store, local_url, monkeypatch):
+    began, may_end, scanner = Event(), Event(), refreshing.Scanner
+
+    def stalling(*arguments):
+        began.set()
+        assert may_end.wait(60)
+        return scanner(*arguments)
+
+    monkeypatch.setattr(refreshing, "Scanner", stalling)
+    measure(store, STEP)
+    with httpx.Client(base_url=local_url, params=P, timeout=30) as client, ThreadPoolExecutor(8) as pool:
+        waiting = [pool.submit(client.get, "/api/v1/alerts") for _ in range(8)]
+        try:
+            assert began.wait(30)
+            assert client.get("/api/v1/runs").json()["total"] == len(STEP)
+            stored = client.get("/api/v1/alerts", params={"wait": False}).json()
+            assert (stored["pending"], stored["total"]) == (True, 0)
+            assert "Still looking for changes" in client.get("/alerts").text
+        finally:
+            may_end.set()
+        replies = [reply.result().json() for reply in waiting]
+    assert {(reply["pending"], reply["total"]) for reply in replies} == {(False, 1)}
 
 
 def test_the_api(store, client, monkeypatch):

@@ -62,7 +62,7 @@ def test_the_newest_revision_has_a_released_database():
 def test_what_people_decided_survives_a_release(database_url):
     db(database_url, "restore", RELEASED / "0003.db")
     with open_store(database_url) as store:
-        (alert,) = list_alerts(store, "p").alerts
+        (alert,) = list_alerts(store, "p", states=["accepted"]).alerts
         assert (alert.state, alert.events[-1].note, alert.confirmed) == ("accepted", "Worth it.", True)
         (archived,) = read_history(store, "q", archived=True).series
         assert [point.commit.sha for point in archived.points] == [sha(2)]

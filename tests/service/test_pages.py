@@ -96,9 +96,11 @@ def test_odd_results_can_be_shown(client, store, kind):
 def test_empty_states_say_what_to_run(client, store):
     assert all("poolbench run" in words(client, path) for path in PAGES)
     run = add(store, 1, None, 100)
+    list_alerts(store, "p")
     assert all(re.search("poolbench (run|nightly)", words(client, path)) for path in set(PAGES) - {"/series"})
     assert "poolbench run" in words(client, "/series", id=1)
     store.withdraw_run("p", run.id)
+    list_alerts(store, "p")
     assert all(
         re.search("poolbench (run|nightly)", client.get(path).text) for path in set(PAGES) - {"/series"}
     )
@@ -262,6 +264,7 @@ def test_two_devices_of_one_machine_have_a_trend_each(client, store):
 @only_sqlite
 def test_a_drift_blames_no_single_commit(client, store):
     measure(store, [100 * 1.005**n for n in range(40)])
+    list_alerts(store, "p")
     page = words(client, "/alerts")
     assert ("Drifted until" in page, "First bad" in page) == (True, False)
 

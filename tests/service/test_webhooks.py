@@ -6,7 +6,7 @@ from email.utils import formatdate
 from pathlib import Path
 
 import pytest
-from alert_kit import LABELS, alerts_of, confirm, measure, receiving, wait_until
+from alert_kit import LABELS, alerts_of, confirm, events, fault, measure, receiving, wait_until
 from served import serving
 from service_kit import document, sha
 from typer.testing import CliRunner
@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 from poolbench.alerting import AlertsInDatabase, open_alerts
 from poolbench.cli import app
 from poolbench.workspace import Workspace
-from poolservice.alerts import watcher
+from poolservice.alert_format import StateChange
+from poolservice.alerts import change_state, watcher
 from poolservice.alerts.webhooks import add_webhook, deliver
 from poolservice.errors import Conflict, InvalidInput
 from poolservice.store import open_store
@@ -68,7 +69,7 @@ def test_a_confirmed_regression_fires_and_the_detector_does_not_repeat_it(store)
 
 
 @ON_SQLITE
-def test_an_old_history_and_a_new_webhook_bring_no_flood(store):
+def test_a_backfill_sends_every_alert_that_stands_and_a_new_webhook_gets_none(store):
     with receiving() as (url, received):
         add_webhook(store, url)
         measure(
@@ -78,7 +79,7 @@ def test_an_old_history_and_a_new_webhook_bring_no_flood(store):
         add_webhook(store, f"{url}/2")
         notify(store)
     assert len(alerts_of(store)) == 8
-    assert sorted(commits(received)) == [36, 42, 48]
+    assert sorted(commits(received)) == list(range(6, 49, 6))
 
 
 def test_retries_wait_as_told_and_outlast_a_restart(store, database_url, skip, caplog):
@@ -98,6 +99,54 @@ def test_retries_wait_as_told_and_outlast_a_restart(store, database_url, skip, c
     assert len({request["headers"]["Idempotency-Key"] for request in received}) == 1
     assert "status 429" in caplog.text
     assert "SECRET" not in caplog.text
+
+
+@ON_SQLITE
+def test_a_webhook_hears_when_an_alert_is_fixed_and_when_it_returns(store):
+    with receiving() as (url, received):
+        add_webhook(store, url)
+        measure(store, STEP)
+        notify(store)
+        add_webhook(store, f"{url}/late")
+        fixes = measure(store, [100] * 2, 11)
+        notify(store)
+        store.withdraw_run("p", fixes[1].id)
+        notify(store)
+        change_state(store, "p", 1, StateChange(state="accepted"))
+        store.reinstate_run("p", fixes[1].id)
+        notify(store)
+    first = [request for request in received if not request["path"].endswith("late")]
+    assert events(first) == [("alert", 1), ("fixed", 1), ("returned", 1)]
+    assert events(request for request in received if request not in first) == [("alert", 1)]
+    assert first[1]["body"]["text"].startswith("p: Fixed: a regressed")
+    assert len({request["headers"]["Idempotency-Key"] for request in first}) == 3
+
+
+@ON_SQLITE
+def test_an_alert_that_was_hidden_when_it_was_due_is_sent_once_it_is_back(store):
+    with receiving() as (url, received):
+        add_webhook(store, url)
+        runs = measure(store, [100] * 10 + [130] * 2)
+        assert len(alerts_of(store)) == 1
+        store.withdraw_run("p", runs[-1].id)
+        notify(store)
+        assert received == []
+        store.reinstate_run("p", runs[-1].id)
+        notify(store)
+    assert events(received) == [("alert", 1)]
+
+
+def test_a_fix_does_not_overtake_the_alert_that_is_being_retried(store, skip):
+    with receiving((503, {})) as (url, received):
+        add_webhook(store, url)
+        measure(store, [100, [fault("a")]])
+        alerts_of(store)
+        deliver(store)
+        measure(store, [100], 2)
+        alerts_of(store)
+        skip(10)
+        assert deliver(store)
+    assert events(received) == [("alert", 1), ("alert", 1), ("fixed", 1)]
 
 
 @ON_SQLITE

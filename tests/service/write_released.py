@@ -29,7 +29,7 @@ def fill(store):
     store.set_archived("q", range(100), True)
     store.set_public("q", True)
     store.thin("q", float("inf"))
-    confirm(
+    recorded = confirm(
         store,
         5,
         6,
@@ -39,8 +39,8 @@ def fill(store):
         better="higher",
         ratio=0.7,
     )
-    (alert,) = alerts_of(store)
-    change_state(store, "p", alert.id, StateChange(state="accepted", note="Worth it."), author="ci")
+    alerts_of(store)
+    change_state(store, "p", recorded.alert.id, StateChange(state="accepted", note="Worth it."), author="ci")
     add_webhook(store, "http://127.0.0.1:9/nobody")
     store.create_token("ci", project="p")
 

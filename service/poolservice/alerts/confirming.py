@@ -1,9 +1,12 @@
 """Record a regression that paired measurement confirmed."""
 
-from poolservice.alert_format import Confirmation, Recorded
+from typing import get_args
+
+from poolservice.alert_format import Confirmation, Recorded, Worse
 from poolservice.alerts.ledger import Ledger
+from poolservice.alerts.line import Line
+from poolservice.alerts.matching import add_reported, known_entries
 from poolservice.alerts.reading import read_alert
-from poolservice.alerts.timeline import positions_on, span_on
 from poolservice.catalog import Catalog, catalog_of
 from poolservice.errors import InvalidInput
 from poolservice.run_format import case_key
@@ -15,19 +18,16 @@ from poolservice.store.reader import Reader
 
 def record_regression(store: Store, project: str, confirmation: Confirmation) -> Recorded:
     """Open an alert, or narrow the one that the detector opened. Sending it again changes nothing."""
-    new_ids = None
-    while new_ids is None:
+    ids = None
+    while ids is None:
         with store.reader() as reader:
             catalog = catalog_of(reader, project)
-            positions = positions_on(catalog)
+            line = Line(catalog)
             members = _members(
-                reader,
-                catalog,
-                confirmation,
-                *span_on(catalog, positions, confirmation.base, confirmation.commit),
+                reader, catalog, confirmation, *line.resolve(confirmation.base, confirmation.commit)
             )
             revision = stored.progress(reader.connection, catalog.project).revision
-            ledger = Ledger(reader, catalog.project, positions)
+            ledger = Ledger(reader, catalog.project, line)
             machine_ids = {reader.series(catalog.project)[member.series_id].machine_id for member in members}
             # The next scan must look at these machines, as the cases may have come back already.
             scans = [
@@ -35,15 +35,27 @@ def record_regression(store: Store, project: str, confirmation: Confirmation) ->
                 for scan in stored.scans(reader.connection, catalog.project).values()
                 if scan.machine_id in machine_ids
             ]
-        draft, is_new, is_newly_confirmed = ledger.confirm(members)
+        before = [known_entries(ledger, member) for member in members]
+        findings = [
+            [member for member in members if member.verdict == verdict] for verdict in get_args(Worse)
+        ]
+        add_reported(ledger, findings)
+        after = [known_entries(ledger, member) for member in members]
         rewrites = list(ledger.rewrites())
-        new_ids = (
+        ids = (
             stored.save(store.database, catalog.project, revision, rewrites, stamp=None, new_scans=scans)
             if rewrites
             else {}
         )
-    alert = read_alert(store, project, new_ids.get(draft.alert.id, draft.alert.id), wait=False)
-    return Recorded(alert=alert, new=is_new, newly_confirmed=is_newly_confirmed)
+    is_new = any(len(now) > len(earlier) for earlier, now in zip(before, after, strict=True))
+    was_confirmed = all(any(entry.member.confirmed for entry in earlier) for earlier in before)
+    worst = min(members, key=lambda member: member.rank)
+    alert_id = known_entries(ledger, worst)[-1].draft.alert.id
+    return Recorded(
+        alert=read_alert(store, project, ids.get(alert_id, alert_id), wait=False),
+        new=is_new,
+        newly_confirmed=confirmation.paired and (is_new or not was_confirmed),
+    )
 
 
 def _members(
@@ -73,6 +85,14 @@ def _members(
         ratio = case.ratio if case.verdict == "regressed" else None
         is_shown = series_id not in catalog.archived
         members[series_id] = Member(
-            series_id, since, sha, case.verdict, ratio, None, confirmed=True, is_shown=is_shown
+            series_id,
+            since,
+            sha,
+            case.verdict,
+            ratio,
+            None,
+            confirmation.paired,
+            is_shown=is_shown,
+            is_reported=True,
         )
     return list(members.values())

@@ -7,18 +7,19 @@ from urllib.parse import urlencode
 
 from poolservice.alert_format import Alert
 from poolservice.measurements import format_change, format_params
-from poolservice.store.webhooks import Webhook
+from poolservice.store.webhooks import Event, Webhook
 
 _SECTION_CHARS = 3000
 _CASES_LISTED = 10
+_OPENINGS: dict[Event, str] = {"alert": "", "fixed": "Fixed: ", "returned": "Returned: "}
 
 
-def message_for(webhook: Webhook, alert: Alert) -> dict[str, Any]:
+def message_for(webhook: Webhook, alert: Alert, event: Event) -> dict[str, Any]:
     query = urlencode({"project": alert.project, "id": alert.id})
     link = f"{webhook.dashboard}/alerts?{query}" if webhook.dashboard else None
-    text = f"{alert.project}: {alert.headline}"
+    text = f"{alert.project}: {_OPENINGS[event]}{alert.headline}"
     if webhook.form == "json":
-        return {"event": "alert", "text": text, "url": link, "alert": alert.model_dump(mode="json")}
+        return {"event": event, "text": text, "url": link, "alert": alert.model_dump(mode="json")}
     blocks = [_section(text), _section("\n".join(_details(alert)))]
     if link:
         blocks.append(

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection
 
 from poolservice.alert_format import Alert, AlertedCase, AlertedCases, AlertList, State, StateChange
-from poolservice.alerts.refreshing import refresh
-from poolservice.alerts.timeline import positions_on
+from poolservice.alerts.line import Line
+from poolservice.alerts.refreshing import refresh, unscanned_machines
 from poolservice.alerts.wording import Describer
 from poolservice.catalog import catalog_of
 from poolservice.store import Store
@@ -31,12 +31,12 @@ def list_alerts(
         refresh(store, project)
     with store.reader() as reader:
         describer = Describer(reader, catalog_of(reader, project))
-        catalog, positions = describer.catalog, describer.positions
+        catalog, line = describer.catalog, describer.line
         shown = describer.shown_alerts()
         found = [alert for alert in shown if not states or alert.state in states]
         if commit:
-            place = positions.get(catalog.resolve(commit, "commit"), -1)
-            found = [a for a in found if positions.get(a.since, place) < place <= positions.get(a.sha, -1)]
+            place = line.positions.get(catalog.resolve(commit, "commit"), -1)
+            found = [alert for alert in found if place in line.causes(alert)]
         if series_id is not None:
             found = [a for a in found if any(m.series_id == series_id for m in describer.members(a))]
         page = found[offset : offset + limit]
@@ -47,6 +47,7 @@ def list_alerts(
             total=len(found),
             states=Counter(alert.state for alert in shown),
             series=describer.coverage,
+            pending=bool(unscanned_machines(reader, catalog)),
             alerts=[describer.describe(alert, cases) for alert in page],
         )
 
@@ -67,33 +68,28 @@ def change_state(
 ) -> Alert:
     with store.reader() as reader:
         record = reader.project(project)
-        (alert,) = stored.stored_alerts(reader.connection, record, alert_id)
-    event = (change.state, change.note or None, author)
-    if not alert.events or alert.events[-1][1:] != event:  # A request may be sent twice.
-        stored.add_event(store.database, record, alert_id, *event)
+    stored.add_event(
+        store.database, record, alert_id, change.state, change.note or None, author, change.version
+    )
     return read_alert(store, project, alert_id, wait=False)
 
 
-def alerted_cases(store: Store, project: str, base: str, head: str) -> AlertedCases:
+def alerted_cases(store: Store, project: str, base: str, head: str, *, wait: bool = True) -> AlertedCases:
     """Return the cases that have an alert for getting worse within `base..head`, in any state."""
-    refresh(store, project)
+    if wait:
+        refresh(store, project)
     with store.reader() as reader:
         catalog = catalog_of(reader, project)
-        positions, series = positions_on(catalog), reader.series(catalog.project)
+        line, series = Line(catalog), reader.series(catalog.project)
         first, last = (
-            positions.get(catalog.resolve(ref, place)) for ref, place in ((base, "base"), (head, "head"))
+            line.positions.get(catalog.resolve(*named), -1) for named in ((base, "base"), (head, "head"))
         )
         cases = []
-        for alert in stored.stored_alerts(reader.connection, catalog.project) if last is not None else ():
+        for alert in stored.stored_alerts(reader.connection, catalog.project):
             for member in stored.members(reader.connection, alert.id):
-                since, place = positions.get(member.since), positions.get(member.sha)
-                if (
-                    since is None
-                    or place is None
-                    or not (member.is_worse and (member.is_shown or member.confirmed))
-                ):
-                    continue
-                if since < (last or 0) and (first or 0) < place:
+                causes = line.causes(member)
+                is_within = max(causes.start, first + 1) < min(causes.stop, last + 1)
+                if is_within and member.is_worse and (member.is_shown or member.is_reported):
                     one = series[member.series_id]
                     machine = catalog.machines[one.machine_id]
                     case = AlertedCase(
@@ -103,6 +99,7 @@ def alerted_cases(store: Store, project: str, base: str, head: str) -> AlertedCa
                         alert_id=alert.id,
                         state=alert.state,
                         verdict=member.verdict,
+                        ratio=member.ratio,
                         confirmed=member.confirmed,
                     )
                     cases.append(case)

@@ -2,22 +2,24 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Lock
 from weakref import WeakKeyDictionary
 
-from poolservice.alerts.ledger import Draft, Ledger
+from poolservice.alerts.faults import Faults
+from poolservice.alerts.following import Follower
+from poolservice.alerts.ledger import Ledger
+from poolservice.alerts.line import Line
+from poolservice.alerts.matching import add_changes, add_faults
 from poolservice.alerts.scanning import Scanner
-from poolservice.alerts.timeline import Timeline, axes_in, positions_on
+from poolservice.alerts.timeline import Timeline, axes_in, timelines_of
 from poolservice.catalog import Catalog, catalog_of
 from poolservice.store import Store
 from poolservice.store import alerts as stored
+from poolservice.store.alerts import Member, Scan
 from poolservice.store.reader import Reader
 
-# When more commits than this arrive at once, it is an import. Then only the latest changes are news.
-_BULK_COMMITS = 10
-_LATEST_COMMITS, _LATEST_ALERTS = 30, 3
 _SWITCH_S = 0.0001
 
 # One scan at a time bounds the memory, and lets one scan serve all who waited for it.
@@ -25,13 +27,16 @@ _scanning = Lock()
 _last_began: WeakKeyDictionary[Store, dict[str, float]] = WeakKeyDictionary()
 
 
-def refresh(store: Store, project: str, pause: Callable[[], None] = lambda: None) -> None:
-    """Return once the alerts reflect every run that was stored before. `pause` may raise to give up."""
-    asked = time.monotonic()
-    with store.reader() as reader:
-        record = reader.project(project)
-        if stored.progress(reader.connection, record).stamp == record.stamp:
-            return
+def refresh(
+    store: Store, project: str, pause: Callable[[], None] = lambda: None, asked: float | None = None
+) -> None:
+    """Return once the alerts reflect every run that was stored before. `pause` may raise to give up.
+
+    A caller that had to queue gives the monotonic time at which it `asked`: any later scan will do.
+    """
+    asked = asked or time.monotonic()
+    if not is_behind(store, project):
+        return
     with _turn():
         last_began = _last_began.setdefault(store, {})
         while last_began.get(project, asked) <= asked:
@@ -41,19 +46,27 @@ def refresh(store: Store, project: str, pause: Callable[[], None] = lambda: None
                 return
 
 
+def is_behind(store: Store, project: str) -> bool:
+    """Whether anything was written to the project since its last scan."""
+    with store.reader() as reader:
+        record = reader.project(project)
+        return stored.progress(reader.connection, record).stamp != record.stamp
+
+
 def unscanned_machines(reader: Reader, catalog: Catalog) -> frozenset[int]:
     """Return the machines whose stored alerts are out of date. A run of another branch outdates none."""
     if stored.progress(reader.connection, catalog.project).stamp == catalog.project.stamp:
         return frozenset()
-    positions = positions_on(catalog)
+    return frozenset(timeline.machine_id for timeline in _outdated(reader, catalog, Line(catalog)))
+
+
+def _outdated(reader: Reader, catalog: Catalog, line: Line) -> Iterator[Timeline]:
     seen = {
         scan.machine_id: scan.digest for scan in stored.scans(reader.connection, catalog.project).values()
     }
-    return frozenset(
-        machine_id
-        for machine_id in catalog.machines
-        if seen.get(machine_id) != Timeline(reader, catalog, positions, machine_id).digest
-    )
+    for timeline in timelines_of(reader, catalog, line):
+        if seen.get(timeline.machine_id) != timeline.digest:
+            yield timeline
 
 
 @contextmanager
@@ -69,36 +82,44 @@ def _turn() -> Iterator[None]:
 
 
 def _scan(store: Store, project: str, pause: Callable[[], None]) -> bool:
-    """Return False if another process wrote first."""
+    """Return False if another writer came first."""
     with store.reader() as reader:
         catalog = catalog_of(reader, project)
         progress = stored.progress(reader.connection, catalog.project)
         if progress.stamp == catalog.project.stamp:
             return True
-        positions, earlier = positions_on(catalog), stored.scans(reader.connection, catalog.project)
-        ledger, scans = None, []
-        for machine_id in catalog.machines:
-            timeline, before = Timeline(reader, catalog, positions, machine_id), earlier.get(machine_id)
-            if before and before.digest == timeline.digest:
-                continue
-            scanner = Scanner(timeline, axes_in(reader, catalog), pause)
-            ledger = ledger or Ledger(reader, catalog.project, positions)
-            created = ledger.add_scan(scanner)
-            scans.append(scanner.scan)
-            if timeline.commits - (before.commits if before else 0) > _BULK_COMMITS:
-                _keep_old_news_quiet(created, positions, positions[timeline.shas[-_LATEST_COMMITS:][0]])
-            del scanner, timeline  # Before the next machine's table is read.
+        line, ledger, scans = Line(catalog), None, []
+        for timeline in _outdated(reader, catalog, line):
+            ledger = ledger or Ledger(reader, catalog.project, line)
+            scans.append(_scan_machine(reader, catalog, timeline, ledger, pause))
+            del timeline  # Before the next machine's table is read.
     rewrites = list(ledger.rewrites()) if ledger else []
     stamp = catalog.project.stamp
-    return (
-        stored.save(
-            store.database, catalog.project, progress.revision, rewrites, stamp=stamp, new_scans=scans
-        )
-        is not None
+    saved = stored.save(
+        store.database, catalog.project, progress.revision, rewrites, stamp=stamp, new_scans=scans
     )
+    return saved is not None
 
 
-def _keep_old_news_quiet(created: Sequence[Draft], positions: dict[str, int], oldest: int) -> None:
-    unfixed = [draft for draft in created if not draft.alert.fixed_by]
-    for rank, draft in enumerate(sorted(unfixed, key=lambda draft: -positions[draft.alert.sha])):
-        draft.is_news &= rank < _LATEST_ALERTS and positions[draft.alert.sha] >= oldest
+def _scan_machine(
+    reader: Reader, catalog: Catalog, timeline: Timeline, ledger: Ledger, pause: Callable[[], None]
+) -> Scan:
+    """First see what became of the machine's known changes, and then look for others."""
+    timeline.load(pause)
+    own = ledger.by_alert(timeline.machine_id)
+    follower = Follower(timeline)
+    faults = Faults(
+        reader, timeline, {m.series_id for _, members in own for m in members if m.is_fault}, pause
+    )
+    known: list[Member] = []
+    for draft, members in own:
+        pause()
+        changes = follower.review(
+            [member for member in members if not member.is_fault], draft.alert.is_touched
+        )
+        ledger.annotate(draft, [*changes, *(faults.review(member) for member in members if member.is_fault)])
+        known += changes
+    scanner = Scanner(follower, known, axes_in(reader, catalog), pause)
+    add_faults(ledger, faults.findings(), timeline.is_out_of_sight)
+    add_changes(ledger, scanner.findings, follower)
+    return scanner.scan

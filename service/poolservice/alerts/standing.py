@@ -12,7 +12,7 @@ from typing import NamedTuple
 from poolservice.alert_format import State
 from poolservice.alerts.refreshing import unscanned_machines
 from poolservice.alerts.wording import Describer
-from poolservice.analysis.judgement import RULED_OUT
+from poolservice.analysis.levels import SAME_SIZE
 from poolservice.catalog import Catalog
 from poolservice.store import alerts as stored
 from poolservice.store.alerts import Member
@@ -62,8 +62,7 @@ class Standing:
             for good, bad, seen in decided
             if first <= good < bad <= last or good <= first < last <= bad
         ]
-        # The same slowdown never measures quite the same twice.
-        return bool(sizes) and abs(math.log(ratio or 1)) <= sum(sizes) + math.log1p(RULED_OUT)
+        return bool(sizes) and abs(math.log(ratio or 1)) <= sum(sizes) + SAME_SIZE
 
 
 def standing(reader: Reader, catalog: Catalog) -> Standing:
@@ -81,7 +80,7 @@ def _read(reader: Reader, catalog: Catalog, revision: int) -> Standing:
     describer, series = Describer(reader, catalog), reader.series(catalog.project)
     open_alerts, decided = defaultdict(list), defaultdict(list)
     for alert in describer.shown_alerts():
-        if alert.is_settled:
+        if alert.is_decided:
             for member in describer.members(alert):
                 decided[member.series_id].append(member)
         elif not alert.fixed_by:
@@ -94,4 +93,4 @@ def _read(reader: Reader, catalog: Catalog, revision: int) -> Standing:
                 found = OpenAlert(alert.id, alert.state, headline, alert.since, alert.sha, cases)
                 open_alerts[machine_id].append(found)
     unscanned = unscanned_machines(reader, catalog)
-    return Standing(revision, unscanned, dict(open_alerts), dict(decided), describer.positions)
+    return Standing(revision, unscanned, dict(open_alerts), dict(decided), describer.line.positions)

@@ -1,8 +1,9 @@
 """One machine's history on the default branch, as a table with a row for each series."""
 
-from bisect import bisect_left, bisect_right
-from collections import Counter
-from collections.abc import Callable, Sequence
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from hashlib import blake2b
 from itertools import pairwise
@@ -10,20 +11,22 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from poolservice.alerts.line import Line
 from poolservice.analysis import padded
 from poolservice.analysis.grouping import AxisIndex
 from poolservice.catalog import Catalog
 from poolservice.compare.cases import cost_sign
 from poolservice.compare.phrases import axes_of
 from poolservice.compare.report import changed_versions
-from poolservice.errors import InvalidInput
 from poolservice.store import alerts as stored
+from poolservice.store.alerts import Member
 from poolservice.store.reader import Reader
 from poolservice.store.records import Series, StoredRun
 
 # Memory and time are bounded by reading only the latest commits of a machine with very many series.
 _MOST_VALUES = 4_000_000
 _COMMITS_RANGE = (100, 10_000)
+_VALUES_BEFORE = 10
 
 
 class Axes:
@@ -51,24 +54,6 @@ def axes_in(reader: Reader, catalog: Catalog) -> Axes:
     return kept[1]
 
 
-def positions_on(catalog: Catalog) -> dict[str, int]:
-    """Number the default branch's commits, the oldest first."""
-    return {sha: position for position, sha in enumerate(reversed(catalog.default_line))}
-
-
-def span_on(catalog: Catalog, positions: dict[str, int], base: str, head: str) -> tuple[str, str]:
-    """Resolve a range of commits, which must lie on the default branch."""
-    since, sha = catalog.resolve(base, "base"), catalog.resolve(head, "commit")
-    for place, commit in (("base", since), ("commit", sha)):
-        if commit not in positions:
-            raise InvalidInput(
-                place, f"{commit[:7]} is not on the first-parent line of {catalog.default_branch}"
-            )
-    if positions[since] >= positions[sha]:
-        raise InvalidInput("base", f"{since[:7]} must come before {sha[:7]}")
-    return since, sha
-
-
 def version_changes(
     reader: Reader, series_ids: Sequence[int], old: Sequence[StoredRun], new: Sequence[StoredRun]
 ) -> list[dict[str, tuple[str | None, str | None]]]:
@@ -87,26 +72,46 @@ def version_changes(
     return [changes[pair] for pair in pairs]
 
 
+def timelines_of(reader: Reader, catalog: Catalog, line: Line) -> Iterator["Timeline"]:
+    """Yield the timeline of each machine. They are cheap to make: `load` reads the values."""
+    series, runs = defaultdict(list), defaultdict[int, dict[str, list[int]]](dict)
+    for one in reader.series(catalog.project).find(without=catalog.archived):
+        series[one.machine_id].append(one)
+    for sha in line.shas:
+        for run in catalog.by_commit.get(sha, ()):
+            if run.side != "base":  # That side is measured for another commit's sake, often a pull request's.
+                runs[run.machine_id].setdefault(sha, []).append(run.id)
+    # A culprit that bisection named need not have a run, so only this shows that a force-push dropped it.
+    dropped = sorted(stored.alerted_commits(reader.connection, catalog.project) - line.positions.keys())
+    for machine_id in catalog.machines:
+        yield Timeline(reader, catalog, line, machine_id, series[machine_id], runs[machine_id], dropped)
+
+
 class Timeline:
-    """Cheap to make. `load` reads the values."""
-
-    def __init__(self, reader: Reader, catalog: Catalog, positions: dict[str, int], machine_id: int) -> None:
-        self._reader, self._catalog, self._positions = reader, catalog, positions
-        self.machine_id = machine_id
-        self._runs = catalog.singles[machine_id]
-        self.series = reader.series(catalog.project).find(machine_ids={machine_id}, without=catalog.archived)
-        measured = [sha for sha in positions if sha in self._runs]
-        self.commits = len(measured)
-        self.shas = measured[-int(np.clip(_MOST_VALUES // max(len(self.series), 1), *_COMMITS_RANGE)) :]
-        self._places = [positions[sha] for sha in self.shas]
+    def __init__(
+        self,
+        reader: Reader,
+        catalog: Catalog,
+        line: Line,
+        machine_id: int,
+        series: Sequence[Series],
+        run_ids: Mapping[str, list[int]],
+        dropped: Sequence[str],
+    ) -> None:
+        self._reader, self._catalog, self._runs = reader, catalog, catalog.singles[machine_id]
+        self.line, self.machine_id, self.series = line, machine_id, series
+        self.ids = np.array([one.id for one in series], dtype=np.int64)
+        measured = [sha for sha in run_ids if sha in self._runs]
+        most = int(np.clip(_MOST_VALUES // max(len(series), 1), *_COMMITS_RANGE))
+        self.shas = measured[-most:]  # The commits of the columns.
+        self._places = [line.positions[sha] for sha in self.shas]
         self._is_cut = len(self.shas) < len(measured)
-        self.ids = np.array([series.id for series in self.series], dtype=np.int64)
-
-    @cached_property
-    def digest(self) -> bytes:
-        """Runs never change, so while this stays the same, so does what the detector finds."""
-        runs = [(sha, self._run_ids(sha), self._paired_ids(sha)) for sha in self.shas]
-        return blake2b(repr(runs).encode() + self.ids.tobytes(), digest_size=16).digest()
+        first = self._places[0] if self._is_cut else 0
+        # The runs whose wrong and failed cases alert, by commit.
+        self.checked = {sha: ids for sha, ids in run_ids.items() if line.positions[sha] >= first}
+        # Runs never change, so while this stays the same, so does what a scan finds.
+        read = self.checked, [self._paired_ids(sha) for sha in self.shas], dropped
+        self.digest = blake2b(repr(read).encode() + self.ids.tobytes(), digest_size=16).digest()
 
     def load(self, pause: Callable[[], None]) -> None:
         self.signs = np.array([cost_sign(series.better) for series in self.series])
@@ -125,16 +130,22 @@ class Timeline:
             self.costs[:, column] = self.signs * np.log(values)
         self._read_roles(last_run)
 
-    def columns(self, since: str, sha: str) -> tuple[int, int] | None:
-        """Return the columns around a range of commits; they may lie outside. None if it left the branch."""
-        if since not in self._positions or sha not in self._positions:
-            return None
-        last_old = bisect_right(self._places, self._positions[since]) - 1
-        return last_old, bisect_left(self._places, self._positions[sha])
+    def value(self, row: int, cost: float) -> float:
+        return math.exp(self.signs[row] * cost)
 
-    def is_out_of_sight(self, last_old: int) -> bool:
+    def column_from(self, sha: str) -> int:
+        """Return the column of a commit on the line, or else of the next one that was measured."""
+        return bisect_left(self._places, self.line.positions[sha])
+
+    def columns(self, member: Member) -> tuple[int, int] | None:
+        """Return the columns around a member's commits; they may lie outside. None if it left the line."""
+        causes = self.line.causes(member)
+        return (bisect_left(self._places, causes.start) - 1, self.column_from(member.sha)) if causes else None
+
+    def is_out_of_sight(self, member: Member) -> bool:
         """Whether too little of the time before a change was read to judge it again."""
-        return self._is_cut and last_old < 10
+        columns = self.columns(member) if self._is_cut else None
+        return columns is not None and columns[0] < (0 if member.is_fault else _VALUES_BEFORE)
 
     def with_new_versions(self, rows: Sequence[int], last_old: int, first_new: int) -> list[int]:
         """Return those of the rows for which a driver or a library changed between two columns."""

@@ -1,4 +1,4 @@
-"""Send each new alert to the operator's webhooks. An address is a secret: it is never logged or shown."""
+"""Send what is due to the operator's webhooks. An address is a secret: it is never logged or shown."""
 
 import logging
 import re
@@ -94,10 +94,11 @@ def post(webhook: Webhook, message: dict[str, Any], key: str) -> Reply:
 def _attempt(store: Store, delivery: Delivery) -> None:
     webhook = delivery.webhook
     alert: Alert = read_alert(store, delivery.project, delivery.alert_id, cases=CASES_SENT, wait=False)
-    if not alert.cases:
+    if alert.hidden:
         queue.finish(store.database, delivery, "skipped", 0, webhook.last_error)
         return
-    reply = post(webhook, message_for(webhook, alert), f"alert-{alert.id}-{alert.created.timestamp():.0f}")
+    key = f"alert-{alert.id}-{alert.created.timestamp():.0f}" + f"-{delivery.number}" * bool(delivery.number)
+    reply = post(webhook, message_for(webhook, alert, delivery.event), key)
     status: Status = "sent"
     rest_s = _PACE_S[webhook.form]
     if reply.error:

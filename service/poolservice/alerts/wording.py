@@ -1,6 +1,5 @@
 """Turn a stored alert into its document: the cases, what they share, and the sentences."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from poolservice.alert_format import Alert, AlertCase, AlertEvent, Cause, Coverage
-from poolservice.alerts.timeline import axes_in, positions_on, version_changes
+from poolservice.alerts.line import Line, Span
+from poolservice.alerts.timeline import axes_in, version_changes
 from poolservice.catalog import Catalog
 from poolservice.compare.phrases import group_of, version_notes
 from poolservice.compare.report import counted
@@ -21,13 +21,12 @@ from poolservice.store import alerts as stored
 from poolservice.store.alerts import Member, StoredAlert
 from poolservice.store.reader import Reader
 
-_RANK = {"wrong": 0, "failed": 1, "regressed": 2, "improved": 3}
 _NOT_THE_COMMIT = {"machine": "The torch control moved too", "versions": "A driver or library changed there"}
 
 
 class Describer:
     def __init__(self, reader: Reader, catalog: Catalog) -> None:
-        self._reader, self.catalog, self.positions = reader, catalog, positions_on(catalog)
+        self._reader, self.catalog, self.line = reader, catalog, Line(catalog)
         self._series = reader.series(catalog.project)
         scans = stored.scans(reader.connection, catalog.project).values()
         self._subjects = np.frombuffer(b"".join(scan.subjects for scan in scans), "<i4")
@@ -39,13 +38,13 @@ class Describer:
         """Return the alerts that are not hidden, the newest commit first."""
         every = stored.stored_alerts(self._reader.connection, self.catalog.project)
         shown = [alert for alert in every if alert.is_shown]
-        return sorted(shown, key=lambda alert: (-self.positions.get(alert.sha, -1), alert.id))
+        return sorted(shown, key=lambda alert: (-self.line.positions.get(alert.sha, -1), alert.id))
 
     def members(self, alert: StoredAlert) -> list[Member]:
         return [member for member in stored.members(self._reader.connection, alert.id) if member.is_shown]
 
     def describe(self, alert: StoredAlert, most_cases: int | None) -> Alert:
-        members = sorted(self.members(alert), key=_worst_first)
+        members = sorted(self.members(alert), key=lambda member: member.rank)
         worse = [member for member in members if member.is_worse]
         is_confirmed = any(member.confirmed for member in worse)
         causes = Counter(member.cause for member in worse)
@@ -58,6 +57,8 @@ class Describer:
             project=self.catalog.project.name,
             kind=alert.kind,
             state=alert.state,
+            hidden=not alert.is_shown,
+            version=alert.version(members),
             commit=self.catalog.revision(alert.sha),
             base=self.catalog.revision(alert.since),
             commits=self._commits(alert),
@@ -93,7 +94,7 @@ class Describer:
 
     def _commits(self, alert: StoredAlert) -> int | None:
         """Count along first parents, which an imported history may lack."""
-        most = self.positions.get(alert.sha, 0) - self.positions.get(alert.since, 0)
+        most = self.line.positions.get(alert.sha, 0) - self.line.positions.get(alert.since, 0)
         for count, sha in zip(range(most + 1), self.catalog.graph.first_parents(alert.sha), strict=False):
             if sha == alert.since:
                 return count
@@ -105,7 +106,7 @@ class Describer:
         axes = axes_in(self._reader, self.catalog)
         flagged = axes.mask([member.series_id for member in worse])
         found = axes.index.explain(flagged, axes.mask(self._subjects) & ~flagged)
-        return [group_of("regressed", values, count, len(worse)) for values, count in found]
+        return [group_of(worse[0].verdict, values, count, len(worse)) for values, count in found]
 
     def _changed_versions(self, worse: Sequence[Member]) -> dict[str, tuple[str | None, str | None]]:
         changed: dict[str, tuple[str | None, str | None]] = {}
@@ -123,6 +124,8 @@ class Describer:
     def _headline(
         self, alert: StoredAlert, worse: Sequence[Member], groups: Sequence[Group], cause: Cause
     ) -> str:
+        if alert.sha not in self.line.positions and not worse:
+            return f"Its commit, {alert.sha[:7]}, is no longer on {self.catalog.default_branch}."
         if not worse:
             return "No series shows this change any more."
         clauses = []
@@ -166,18 +169,22 @@ class Describer:
                 )
         if confirmed := sum(member.confirmed for member in worse):
             yield f"Paired measurement confirmed {counted(confirmed, 'case')}."
+        narrowed = Counter(
+            Span(m.since, m.sha) for m in worse if m.confirmed and m[1:3] != (alert.since, alert.sha)
+        )
+        for (since, sha), count in narrowed.items():
+            yield f"Bisection puts {counted(count, 'case')} in {since[:7]}..{sha[:7]}."
+        if unproven := sum(member.is_reported and not member.confirmed for member in worse):
+            yield f"{counted(unproven, 'case')} could not be measured in pairs, and may be noise."
         if (self._commits(alert) is None) and alert.kind == "step" and worse:
             yield f"The commit measured before was {alert.since[:7]}. Others may lie in between."
         if improved := len(members) - len(worse):
             yield f"{counted(improved, 'case')} improved there."
+        again = "Working again" if all(member.is_fault for member in worse) else "Back at the old level"
         if alert.fixed_by:
-            yield f"Back at the old level since {alert.fixed_by[:7]}."
+            yield f"{again} since {alert.fixed_by[:7]}."
         elif back := sum(member.fixed_by is not None for member in worse):
-            yield f"Back at the old level: {back:,} of {counted(len(worse), 'case')}."
-
-
-def _worst_first(member: Member) -> tuple[int, bool, float, int]:
-    return _RANK[member.verdict], not member.confirmed, -abs(math.log(member.ratio or 1)), member.series_id
+            yield f"{again}: {back:,} of {counted(len(worse), 'case')}."
 
 
 def _is_zero(value: float | None) -> bool:

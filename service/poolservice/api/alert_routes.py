@@ -1,10 +1,13 @@
 """The endpoints for alerts. Webhooks have none: only the operator sets their addresses."""
 
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, FastAPI, Path, Query, Request, Response
+from anyio import to_thread
+from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
 from pydantic import ValidationError
 from starlette.convertors import StringConvertor, register_url_convertor
 
@@ -18,8 +21,10 @@ from poolservice.alert_format import (
     State,
     StateChange,
 )
+from poolservice.alerts.refreshing import is_behind, refresh
 from poolservice.alerts.watcher import watching
 from poolservice.api.bodies import with_body
+from poolservice.api.lanes import lanes
 from poolservice.api.needs import Paging, ReadableProject, Ref, TheStore, WritableProject, Writer
 from poolservice.api.replies import CSV, Format, csv_reply, errors, json_reply, list_reply
 from poolservice.errors import InvalidInput
@@ -36,6 +41,20 @@ class _NotCases(StringConvertor):
     regex = "(?!cases$)[^/]+"  # /alerts/cases is no alert, whatever the method.
 
 
+async def _scanned_project(
+    request: Request,
+    store: TheStore,
+    project: ReadableProject,
+    wait: Annotated[bool, Query(description="For the newest runs to be scanned.")] = True,
+) -> str:
+    """Callers queue for a scan without a thread, so however many wait, they hold up no other request."""
+    asked = time.monotonic()
+    if wait and await to_thread.run_sync(is_behind, store, project):
+        await to_thread.run_sync(partial(refresh, store, project, asked=asked), limiter=lanes(request).scans)
+    return project
+
+
+ScannedProject = Annotated[str, Depends(_scanned_project)]
 register_url_convertor("alert", _NotCases())
 router = APIRouter(tags=["alerts"], lifespan=_in_background)
 AlertId = Annotated[int, Path(ge=1, lt=2**31)]
@@ -48,7 +67,7 @@ _IN_CSV = {"id", "state", "kind", "cause", "commit", "base", "headline", "note"}
 @router.get("/alerts", response_model=AlertList, responses=CSV)
 def list_alerts(
     store: TheStore,
-    project: ReadableProject,
+    project: ScannedProject,
     page: Paging,
     format: Format,
     state: Annotated[list[State] | None, Query(description="May be repeated.")] = None,
@@ -56,7 +75,7 @@ def list_alerts(
     series: Annotated[int | None, Query(ge=1, lt=2**31, description="Only alerts with this series.")] = None,
     cases: MostCases = None,
 ) -> Response:
-    """List alerts, the newest commit first. They reflect every run stored so far. CSV has a row a case."""
+    """List alerts, the newest commit first. CSV has a row a case."""
     found = alerts.list_alerts(
         store,
         project,
@@ -66,6 +85,7 @@ def list_alerts(
         limit=page.limit,
         offset=page.offset,
         cases=cases,
+        wait=False,
     )
     if format == "json":
         return list_reply(format, found, found.alerts, found.total)
@@ -103,21 +123,21 @@ async def record_regression(request: Request, store: TheStore, project: Writable
 @router.get("/alerts/cases", response_model=AlertedCases)
 def alerted_cases(
     store: TheStore,
-    project: ReadableProject,
+    project: ScannedProject,
     base: Annotated[Name, Query(description="The last commit before the range.")],
     head: Annotated[Name, Query(description="The last commit in it.")],
 ) -> Response:
     """List the cases that have an alert, in any state, for getting worse within `base..head`."""
-    return json_reply(alerts.alerted_cases(store, project, base, head))
+    return json_reply(alerts.alerted_cases(store, project, base, head, wait=False))
 
 
 @router.get("/alerts/{id:alert}", response_model=Alert)
-def read_alert(store: TheStore, project: ReadableProject, id: AlertId, cases: MostCases = None) -> Response:
+def read_alert(store: TheStore, project: ScannedProject, id: AlertId, cases: MostCases = None) -> Response:
     """Read one alert."""
-    return json_reply(alerts.read_alert(store, project, id, cases=cases))
+    return json_reply(alerts.read_alert(store, project, id, cases=cases, wait=False))
 
 
-@router.patch("/alerts/{id:alert}", response_model=Alert, responses=errors(413))
+@router.patch("/alerts/{id:alert}", response_model=Alert, responses=errors(409, 413))
 def change_alert(
     store: TheStore, project: WritableProject, writer: Writer, id: AlertId, change: StateChange
 ) -> Response:

@@ -15,6 +15,7 @@ class Lanes:
         self.quick = CapacityLimiter(2)  # Health checks, and the tokens of writers.
         self.heavy = CapacityLimiter(2)  # Answers that take megabytes.
         self.uploads = CapacityLimiter(2)  # One parses while the other waits for the database.
+        self.scans = CapacityLimiter(1)  # Callers who wait for alerts to be brought up to date.
         self.large_run = Lock()  # Parsed, a run takes ten times its size.
 
 

@@ -2,7 +2,11 @@
 
 import sqlalchemy as sa
 
-from poolservice.store.schema import metadata
+from poolservice.store.schema import metadata, results
+
+# Few results are faults, so a scan finds them without reading the rest. SQLite needs these very words.
+IS_FAULT = sa.text("status <> 'ok' AND role = 'subject'")
+sa.Index("ix_results_faults", results.c.run_id, sqlite_where=IS_FAULT, postgresql_where=IS_FAULT)
 
 alerts = sa.Table(
     "alerts",
@@ -47,7 +51,6 @@ alert_scans = sa.Table(
     metadata,
     sa.Column("machine_id", sa.ForeignKey("machines.id"), primary_key=True, autoincrement=False),
     sa.Column("digest", sa.LargeBinary, nullable=False),  # Of all that it read.
-    sa.Column("commits", sa.Integer, nullable=False),
     sa.Column("too_little_data", sa.Integer, nullable=False),
     sa.Column("noisy", sa.Integer, nullable=False),
     sa.Column("subjects", sa.LargeBinary, nullable=False),  # Series ids, 4 bytes each.
@@ -72,6 +75,8 @@ deliveries = sa.Table(
     metadata,
     sa.Column("webhook_id", sa.ForeignKey("webhooks.id", ondelete="CASCADE"), primary_key=True),
     sa.Column("alert_id", sa.ForeignKey("alerts.id"), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),  # An alert's messages go out in this order.
+    sa.Column("event", sa.Text, nullable=False),  # "alert", "fixed" or "returned".
     sa.Column("status", sa.Text, nullable=False, index=True),  # "waiting", "sent", "failed" or "skipped".
     sa.Column("attempts", sa.Integer, nullable=False),
 )

@@ -1,21 +1,26 @@
 """Every query for alerts."""
 
+import math
 import time
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from hashlib import blake2b
+from typing import Any, NamedTuple, Self, get_args
 
 import sqlalchemy as sa
 from pydantic_core import from_json, to_json
 
 from poolservice.alert_format import Cause, Changed, ChosenState, Kind, State
-from poolservice.errors import NotFound
+from poolservice.errors import Conflict, NotFound
 from poolservice.store import webhooks
-from poolservice.store.alert_tables import alert_events, alert_progress, alert_scans, alerts
+from poolservice.store.alert_tables import IS_FAULT, alert_events, alert_progress, alert_scans, alerts
 from poolservice.store.database import Database, rows_where_in
 from poolservice.store.records import Project
 from poolservice.store.schema import machines, projects, results
+from poolservice.store.webhooks import News
+
+_DECISIONS = ("accepted", "dismissed")
 
 
 class Member(NamedTuple):
@@ -32,6 +37,29 @@ class Member(NamedTuple):
     control_ratio: float | None = None
     fixed_by: str | None = None
     is_shown: bool = True
+    kind: Kind = "step"
+    is_reported: bool = False  # The nightly job or the API gave it, so it needs no support from the history.
+
+    @property
+    def is_fault(self) -> bool:
+        return self.ratio is None
+
+    @property
+    def size(self) -> float:
+        """The log ratio, without its sign."""
+        return abs(math.log(self.ratio or 1))
+
+    @property
+    def rank(self) -> tuple[int, bool, float, int]:
+        """Sorts the worst first."""
+        return get_args(Changed).index(self.verdict), not self.confirmed, -self.size, self.series_id
+
+    def on_top_of(self, known: Sequence["Member"]) -> Self:
+        """Return the part of this change that remains when the known ones are taken out."""
+        if not (self.ratio and known):
+            return self
+        size = max(self.size - sum(member.size for member in known), 0)
+        return self._replace(ratio=math.exp(math.copysign(size, self.ratio - 1)))
 
     @property
     def is_worse(self) -> bool:
@@ -61,18 +89,32 @@ class StoredAlert(NamedTuple):
         return next((event.state for event in reversed(self.events) if event.state), "open")
 
     @property
-    def is_settled(self) -> bool:
-        return self.chosen_state in ("accepted", "dismissed")
+    def is_touched(self) -> bool:
+        return bool(self.events)
+
+    @property
+    def is_decided(self) -> bool:
+        return self.chosen_state in _DECISIONS
 
     @property
     def state(self) -> State:
-        return "fixed" if self.fixed_by and not self.is_settled else self.chosen_state
+        return "fixed" if self.fixed_by and not self.is_decided else self.chosen_state
+
+    @property
+    def news(self) -> News | None:
+        """What a webhook should last have heard of it."""
+        return None if self.is_decided or not self.is_shown else "fixed" if self.fixed_by else "stands"
+
+    def version(self, its_members: Sequence[Member]) -> str:
+        """Return a text that changes whenever a decision would mean something else."""
+        states = [event.state for event in self.events if event.state]
+        cases = sorted(member[:5] for member in its_members if member.is_shown and member.is_worse)
+        return blake2b(to_json([self.state, states, self.since, self.sha, cases]), digest_size=8).hexdigest()
 
 
 class Scan(NamedTuple):
     machine_id: int
     digest: bytes
-    commits: int
     too_little_data: int
     noisy: int
     subjects: bytes
@@ -86,8 +128,7 @@ class Progress(NamedTuple):
 class Rewrite(NamedTuple):
     alert: StoredAlert
     members: list[Member]
-    inherited: list[StoredEvent]
-    is_news: bool
+    news: News | None  # Only if it has changed.
 
 
 def progress(connection: sa.Connection, project: Project) -> Progress:
@@ -113,6 +154,19 @@ def side_roles(connection: sa.Connection, run_ids: Sequence[int]) -> Sequence[tu
         results.c.role != "subject"
     )
     return rows_where_in(connection, query, results.c.run_id, run_ids)
+
+
+def faults(connection: sa.Connection, run_ids: Sequence[int]) -> dict[tuple[int, str], list[int]]:
+    """Return the subject series that were wrong or failed, by run and status."""
+    query = sa.select(*results.c["run_id", "status", "series_id"]).where(IS_FAULT)
+    found = defaultdict(list)
+    for run_id, status, series_id in rows_where_in(connection, query, results.c.run_id, run_ids):
+        found[run_id, status].append(series_id)
+    return found
+
+
+def alerted_commits(connection: sa.Connection, project: Project) -> set[str]:
+    return set(connection.scalars(sa.select(alerts.c.sha).filter_by(project_id=project.id)))
 
 
 def stored_alerts(
@@ -166,11 +220,23 @@ def add_event(
     database: Database,
     project: Project,
     alert_id: int,
-    state: str | None,
+    state: ChosenState | None,
     note: str | None,
     author: str | None,
+    version: str | None,
 ) -> None:
+    """Refuse a new state if the alert is no longer the `version` that its author saw."""
     with database.writing(f"alerts {project.id}") as connection:
+        (alert,), own = stored_alerts(connection, project, alert_id), members(connection, alert_id)
+        if alert.events and alert.events[-1][1:] == (state, note, author):
+            return  # A request may be sent twice.
+        if state and version not in (None, alert.version(own)):
+            raise Conflict(
+                "version", f"alert {alert_id} has changed since you read it; it is {alert.state} now"
+            )
+        if state in _DECISIONS:  # Nobody saw its hidden members. If they come back, they get another alert.
+            seen = [member for member in own if member.is_shown]
+            connection.execute(sa.update(alerts).filter_by(id=alert_id), {"members": _packed(seen)})
         values = {"alert_id": alert_id, "time": time.time(), "state": state, "note": note, "author": author}
         connection.execute(sa.insert(alert_events), values)
         _count_write(connection, project.id)
@@ -194,7 +260,7 @@ def save(
     """Write what was worked out from `revision`, and return the new alerts' ids by their provisional ones.
 
     Return None, and write nothing, if another writer came first. That may be a person: what becomes of an
-    alert depends on its state, and its notes must follow its cases.
+    alert depends on whether anyone has touched it.
     """
     packed = [_packed(rewrite.members) for rewrite in rewrites]
     with database.writing(f"alerts {project.id}") as connection:
@@ -216,8 +282,6 @@ def save(
             else:
                 alert_id = connection.execute(sa.insert(alerts).returning(alerts.c.id), values).scalar_one()
                 new_ids[rewrite.alert.id] = alert_id
-            for event in rewrite.inherited:
-                connection.execute(sa.insert(alert_events), event._asdict() | {"alert_id": alert_id})
-            if rewrite.is_news:
-                webhooks.enqueue(connection, project.name, alert_id)
+            if rewrite.news:
+                webhooks.enqueue(connection, project.name, alert_id, rewrite.news)
     return new_ids

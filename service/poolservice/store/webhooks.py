@@ -1,4 +1,4 @@
-"""Webhooks, and the queue of alerts that each is owed."""
+"""Webhooks, and the queue of messages that each is owed."""
 
 import time
 from collections import Counter, defaultdict
@@ -14,6 +14,8 @@ from poolservice.store.schema import projects
 
 Form = Literal["json", "slack"]
 Status = Literal["waiting", "sent", "failed", "skipped"]
+News = Literal["stands", "fixed"]
+Event = Literal["alert", "fixed", "returned"]
 _LOCK = "webhooks"
 
 
@@ -33,6 +35,8 @@ class Delivery:
     webhook: Webhook
     project: str
     alert_id: int
+    number: int
+    event: Event
     attempt: int  # The first is 1.
 
 
@@ -68,11 +72,19 @@ def tallies(connection: sa.Connection) -> dict[int, Counter[Status]]:
     return found
 
 
-def enqueue(connection: sa.Connection, project: str, alert_id: int) -> None:
-    """Call this in the transaction that creates the alert. That is what makes it fire once."""
-    rows = sa.select(webhooks.c.id, sa.literal(alert_id), sa.literal("waiting"), sa.literal(0))
-    rows = rows.where(sa.or_(webhooks.c.project.is_(None), webhooks.c.project == project))
-    connection.execute(sa.insert(deliveries).from_select(deliveries.c.keys(), rows))
+def enqueue(connection: sa.Connection, project: str, alert_id: int, news: News) -> None:
+    """Call this in the transaction that changes the alert. That is what makes it fire once."""
+    watching = sa.or_(webhooks.c.project.is_(None), webhooks.c.project == project)
+    for webhook_id in connection.scalars(sa.select(webhooks.c.id).where(watching)).all():
+        own = {"webhook_id": webhook_id, "alert_id": alert_id}
+        earlier = connection.execute(
+            sa.select(deliveries).filter_by(**own).order_by(deliveries.c.number)
+        ).all()
+        last = next((row.event for row in reversed(earlier) if row.status != "skipped"), None)
+        if news == "stands" or last in ("alert", "returned"):
+            event: Event = "fixed" if news == "fixed" else "returned" if last else "alert"
+            message = {"number": len(earlier), "event": event, "status": "waiting", "attempts": 0}
+            connection.execute(sa.insert(deliveries), own | message)
 
 
 def next_due(database: Database) -> float | None:
@@ -85,16 +97,25 @@ def next_due(database: Database) -> float | None:
 
 def claim(database: Database, lease_s: float) -> Delivery | None:
     """Take a delivery that is due. Its webhook is the caller's until `finish`, or until the lease ends."""
+    other = deliveries.alias()
+    overtakes = sa.exists().where(
+        other.c.webhook_id == deliveries.c.webhook_id,
+        other.c.alert_id == deliveries.c.alert_id,
+        other.c.number < deliveries.c.number,
+        other.c.status == "waiting",
+    )
     query = (
-        sa.select(webhooks, projects.c.name, deliveries.c.alert_id, deliveries.c.attempts + 1)
+        sa.select(
+            webhooks, projects.c.name, *deliveries.c["alert_id", "number", "event"], deliveries.c.attempts + 1
+        )
         .select_from(deliveries.join(webhooks).join(alerts).join(projects))
-        .where(deliveries.c.status == "waiting", webhooks.c.due <= time.time())
+        .where(deliveries.c.status == "waiting", webhooks.c.due <= time.time(), ~overtakes)
         .order_by(webhooks.c.due, deliveries.c.attempts, deliveries.c.alert_id)
     )
     with database.writing(_LOCK) as connection:
         if not (row := connection.execute(query.limit(1)).first()):
             return None
-        delivery = Delivery(Webhook(*row[:-3]), *row[-3:])
+        delivery = Delivery(Webhook(*row[:-5]), *row[-5:])
         connection.execute(sa.update(webhooks).filter_by(id=row.id).values(due=time.time() + lease_s))
         connection.execute(_update(delivery).values(attempts=delivery.attempt))
     return delivery
@@ -108,4 +129,6 @@ def finish(database: Database, delivery: Delivery, status: Status, rest_s: float
 
 
 def _update(delivery: Delivery) -> sa.Update:
-    return sa.update(deliveries).filter_by(webhook_id=delivery.webhook.id, alert_id=delivery.alert_id)
+    return sa.update(deliveries).filter_by(
+        webhook_id=delivery.webhook.id, alert_id=delivery.alert_id, number=delivery.number
+    )
