@@ -9,7 +9,7 @@ from poolbench.pairing import Series
 from poolbench.progress import say
 from poolbench.rigs import Rig
 from poolbench.trees import commit_tree
-from poolservice.compare.shards import compare_parts
+from poolservice.compare.pair import compare_parts
 from poolservice.comparison import Case
 from poolservice.run_format import Run
 

@@ -144,10 +144,13 @@ class Catalog:
         """Return the commits that were measured on a branch."""
         return list(self._tips.get(branch, ()))
 
+    def runs_at(self, machine_id: int, sha: str) -> tuple[StoredRun, ...]:
+        """Return all of a machine's runs of a commit, and its side of every pair, oldest first."""
+        return tuple(run for run in self.by_commit.get(sha, ()) if run.machine_id == machine_id)
+
     def paired_sides(self, machine_id: int, sha: str) -> tuple[StoredRun, ...]:
         """Return this commit's side of every paired run, whatever the other side was."""
-        runs = self.by_commit.get(sha, [])
-        return tuple(run for run in runs if run.machine_id == machine_id and run.side != "single")
+        return tuple(run for run in self.runs_at(machine_id, sha) if run.side != "single")
 
     def pairs(self, machine: StoredMachine, sha: str) -> list[Pair]:
         """Return the paired runs that have this commit on either side, oldest first."""

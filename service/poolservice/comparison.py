@@ -89,6 +89,8 @@ class Case(BaseModel):
     head_value: float | None = None
     processes: int = Field(default=0, description="Fresh processes behind the head's value.")
     memory: MemoryChange | None = None
+    base_sha: str | None = Field(default=None, description="The commit that `ratio` compares with.")
+    base_machine: str | None = Field(default=None, description="Set only if it is another machine.")
     base_status: Status | None = Field(default=None, description="null if the base lacks the case.")
     note: str | None = None
     error: str | None = None
@@ -105,7 +107,8 @@ class Case(BaseModel):
     @property
     def is_fixed(self) -> bool:
         """The base was wrong, and the head is right. A base that failed may just have had bad luck."""
-        return self.base_status == "wrong" and self.verdict not in ("wrong", "failed", "removed")
+        is_right = self.verdict not in ("wrong", "failed", "removed")
+        return self.base_status == "wrong" and is_right and not self.base_machine
 
     def cost(self, ratio: float) -> float:
         """Turn one of this case's ratios so that above 1 is worse."""
@@ -132,6 +135,11 @@ class Comparison(BaseModel):
     )
     headline: str
     summary: dict[Verdict, int] = Field(description="Counts over all cases. Zeros are left out.")
+    incomplete: bool = Field(default=False, description="A shard of the job is missing.")
+    elsewhere: dict[Verdict, int] = Field(
+        default={},
+        description="The head commit's wrong, failed and regressed cases that are not shown as such.",
+    )
     groups: list[Group] = []
     notes: list[str] = Field(default=[], description="Sentences to show under the headline.")
     machines: list[MachineBaseline] = []

@@ -108,7 +108,7 @@ def test_a_stored_comparison_comes_from_a_database_or_a_server(tmp_path, monkeyp
             place += ["--project", "demo"]
             for selection in (["--group", "job"], ["--head", sha("head")[:7], "--base", sha("base")]):
                 assert verdicts(*place, *selection, status=1) == {"a": "unchanged", "b": "regressed"}
-            assert verdicts(*place, "--run", runs[0]["id"]) == {"a": "unchanged"}
+            assert verdicts(*place, "--run", runs[0]["id"], status=4) == {"a": "unchanged"}
             assert "'other' has no run" in report(*place, "--group", "other", status=2).stderr
 
 

@@ -9,11 +9,14 @@ from scratch_project import Project, channels_of, pooling_kernel, verdicts
 
 from poolbench.cases import expand
 from poolbench.config import BUILT_IN_FILE, read_config
+from poolbench.reports.sources import from_files
 from poolbench.shards import split
-from poolservice.compare.shards import compare_shards, join_runs
+from poolservice.compare.shards import join_runs
 from poolservice.compare.stored import compare_group
 from poolservice.errors import InvalidInput
-from poolservice.run_format import Run, parse_run
+from poolservice.kernel_facts import KernelFacts
+from poolservice.run_format import Run
+from poolservice.store import open_store
 
 FILE = read_config(BUILT_IN_FILE, "built in")
 FULL = expand(FILE, "full", cores=8)
@@ -49,7 +52,34 @@ def paired(shard, name, ratio=1.0, machine="m", head="bbbb", **fields):
     return Run(**names, **side(head, ratio, **fields), base=side("aaaa", 1.0))
 
 
-def test_a_job_passes_only_with_every_shard():
+@pytest.fixture
+def compare_shards(tmp_path):
+    def from_runs(runs):
+        for number, run in enumerate(runs):
+            (tmp_path / f"{number}.json").write_text(run.to_json())
+        return from_files([str(tmp_path / f"{number}.json") for number in range(len(runs))])
+
+    return from_runs
+
+
+def test_a_shard_measured_twice_reads_the_same_from_files_in_any_order_and_from_a_store(
+    compare_shards, tmp_path
+):
+    kernel = {"name": "pool", "impl": "default", "architecture": "sm_90", "registers": 40}
+    slow = paired("1/2", "a", ratio=2)
+    quick = paired("1/2", "a", ratio=1.7).model_copy(update={"id": "again"})
+    other = paired("2/2", "b", machine="other")
+    other.base.kernels, other.kernels = ([KernelFacts(**kernel, code=code)] for code in "xy")
+    with open_store(f"sqlite:///{tmp_path}/runs.db") as store:
+        for run in (slow, quick, other):
+            store.add_run(run)
+        stored = compare_group(store, "p", "g")
+    assert (stored.cases[0].processes, len(stored.kernel_changes)) == (12, 1)
+    for runs in ([slow, quick, other], [quick, slow, other]):
+        assert compare_shards(runs) == stored
+
+
+def test_a_job_passes_only_with_every_shard(compare_shards):
     first, second, third = paired("1/3", "a"), paired("2/3", "b", machine="other"), paired("3/3", "c")
     whole = compare_shards([third, first, second, first])
     assert (whole.outcome, whole.summary, len(whole.machines)) == ("clean", {"unchanged": 3}, 2)
@@ -80,7 +110,7 @@ def test_the_shards_of_a_pipeline_are_judged_together_from_files_and_from_the_st
         stored = compare_group(store, "demo", "77-compare-quick")
 
     assert sorted(map(channels_of, first["cases"] + second["cases"])) == [1, 2, 3, 4, 5]
-    for whole in (stored, compare_shards([parse_run(file.read_bytes()) for file in files])):
+    for whole in (stored, from_files(list(map(str, files)))):
         assert verdicts(whole.model_dump()) == dict.fromkeys(range(1, 5), "unchanged") | {5: "regressed"}
         assert "missing" not in whole.headline
 

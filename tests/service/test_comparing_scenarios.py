@@ -329,7 +329,8 @@ def test_a_wrong_answer_on_another_machine_or_with_local_changes_stays_there(sto
     add_pair(store, [result("a", 100, **WRONG)], dirty=True)
     add_pair(store, [result("a", 100, **WRONG)], machine={"name": "other"})
     add_pair(store, 100)
-    assert compare(store, 2, machine="ci").outcome == "clean"
+    found = compare(store, 2, machine="ci")
+    assert (found.summary, found.elsewhere) == ({"unchanged": 1}, {"wrong": 1})
 
 
 @pytest.mark.parametrize(("base", "its_parent"), [(2, 1), (3, 2), ("sibling", 1)])

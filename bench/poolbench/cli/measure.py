@@ -135,7 +135,7 @@ def compare(
     from poolbench.shards import put_in_group
     from poolbench.tables import Terminal
     from poolbench.workspace import Workspace
-    from poolservice.compare.shards import compare_parts
+    from poolservice.compare.pair import compare_parts
 
     workspace = Workspace(Path.cwd())
     settings = Settings(suite, filters or (), device, machine, module, timeout, shard)

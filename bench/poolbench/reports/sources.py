@@ -43,13 +43,9 @@ def from_files(names: Sequence[str]) -> Comparison:
             "a comparison is judged already, and cannot be joined to others. "
             "For shards, give the files that `compare --shard I/N --save FILE` writes"
         )
-    if all(run.base for run in runs):
-        from poolservice.compare.shards import compare_shards
-
-        return compare_shards(runs)
     if len({(run.project, run.base is None) for run in runs}) > 1:
         raise ToolError("the runs must be of one project, and either all paired or all unpaired")
-    return _compare_unpaired(runs)
+    return _compare_runs(runs)
 
 
 def from_store(selection: Selection, project: str | None, db: str | None, server: str | None) -> Comparison:
@@ -109,12 +105,18 @@ def _document(place: str, parsed: object) -> Comparison | Run:
     return comparison
 
 
-def _compare_unpaired(runs: Sequence[Run]) -> Comparison:
-    """The last run's tree is the head. A store of just these runs finds its baseline among the others."""
+def _compare_runs(runs: Sequence[Run]) -> Comparison:
+    """Judge files by a store of just these runs, so that they read as they would on a server.
+
+    The last run's tree is the head. If it is not paired, its baseline is found among the others.
+    """
+    from poolservice.compare.pair import require_one_job
     from poolservice.compare.stored import compare_group
     from poolservice.store import open_store
     from poolservice.store.database import sqlite_url
 
+    if runs[0].base:
+        require_one_job(runs)
     with TemporaryDirectory() as folder, open_store(sqlite_url(Path(folder, "runs.db"))) as store:
         for run in runs:
             store.add_run(run.model_copy(update={"group": "files"}))

@@ -12,7 +12,7 @@ from pooldash.addresses import Filtered, link
 from pooldash.listing import Listing, Page, SortKeys, axes_of, by_case
 from pooldash.subjects import Prepared, Subject
 from pooldash.visit import Scope, Visit, heavy
-from poolservice.compare.cases import merge_reruns
+from poolservice.compare.faults import faults_of
 from poolservice.compare.plan import Plan
 from poolservice.measurements import format_params
 from poolservice.run_format import CONTROL_IMPL
@@ -90,7 +90,7 @@ def kernels_of(scope: Scope, prepared: Prepared) -> Listing[Kernel]:
 
 
 def commands_of(scope: Scope, prepared: Prepared, kernels: Sequence[Kernel]) -> dict[int, str]:
-    run_ids = [run.id for plan in prepared.plans for run in (*plan.head_runs, *plan.witnesses)]
+    run_ids = [run.id for plan in prepared.plans for run in plan.runs]
     return page_queries.commands(scope.reader, run_ids, [kernel.series_id for kernel in kernels])
 
 
@@ -108,12 +108,14 @@ def _kernels(scope: Scope, plan: Plan) -> list[Kernel]:
     reader, index = scope.reader, scope.reader.series(scope.catalog.project)
     # Separate runs come last, so that they stand: only they time torch and a copy.
     runs = plan.head_runs[len(plan.head) :] + list(plan.head)
-    timings, *reruns = (page_queries.timings(reader, run, index) for run in runs)
-    for run in plan.witnesses:
-        if run not in runs and (wrong := reader.wrong_results([run.id])):
-            reruns.append({i: t for i, t in page_queries.timings(reader, run, index).items() if i in wrong})
-    if reruns:
-        timings = merge_reruns(item for found in (timings, *reruns) for item in found.items())
+    timings = page_queries.timings(reader, runs[0], index)
+    for run in runs[1:]:
+        found = page_queries.timings(reader, run, index)
+        timings |= {i: timing for i, timing in found.items() if timing.status == "ok" or i not in timings}
+    faults = faults_of(reader, index, plan.runs, plan.head_runs)
+    for run in {fault.run for fault in faults.values()}:
+        found = page_queries.timings(reader, run, index)
+        timings |= {i: found[i] for i, fault in faults.items() if fault.run == run and i in found}
     for series_id in scope.catalog.archived:
         timings.pop(series_id, None)
     on_gpu = "cuda" in reader.versions([runs[-1].id])[runs[-1].id]

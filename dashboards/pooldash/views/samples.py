@@ -101,7 +101,7 @@ def samples_of(scope: Scope, address: SamplesAddress) -> Samples:
         if other.case_digest == series.case_digest and other.unit == series.unit
     }
     sides = [Side("Head", head, _takes(scope, plan.head_runs, series, same_case))]
-    if takes := _takes(scope, [*plan.base_runs, *(pair.base for pair in plan.pairs)], series, same_case):
+    if takes := _takes(scope, plan.base_runs, series, same_case):
         sides.append(Side("Base", catalog.revision(plan.baseline.sha, takes[0].run), takes))
     values = [
         v for side in sides for take in side.takes for process in take.processes for v in process.samples if v

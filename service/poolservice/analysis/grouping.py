@@ -11,13 +11,14 @@ Mask = NDArray[np.bool_]
 Explanation = list[tuple[dict[str, str], int]]
 
 _MAX_GROUPS = 3
+_LARGE_SHARE = 0.25  # A change is large if it reaches this share of the second largest. One may be a freak.
 _MIN_PURITY = 0.6  # Of the cases with a group's values, at least this share must be flagged.
 
 
-def explain(flagged: Sequence[Axes], others: Sequence[Axes]) -> Explanation:
+def explain(flagged: Sequence[Axes], others: Sequence[Axes], sizes: Sequence[float]) -> Explanation:
     """Return a few sets of axis values, each with the number of flagged cases that it accounts for."""
     is_flagged = np.arange(len(flagged) + len(others)) < len(flagged)
-    return AxisIndex([*flagged, *others]).explain(is_flagged, ~is_flagged)
+    return AxisIndex([*flagged, *others]).explain(is_flagged, ~is_flagged, np.array(sizes))
 
 
 class AxisIndex:
@@ -35,13 +36,18 @@ class AxisIndex:
         self._value = np.array(values, dtype=np.int32)
         self._case = np.repeat(np.arange(self.size, dtype=np.int32), sizes)
 
-    def explain(self, flagged: Mask, others: Mask) -> Explanation:
+    def explain(self, flagged: Mask, others: Mask, sizes: NDArray[np.float64] | None = None) -> Explanation:
+        """With `sizes`, how much each flagged case changed in the order of the cases, the large ones lead."""
+        size = np.zeros(self.size)
+        size[flagged] = 1 if sizes is None else sizes
         groups: Explanation = []
         while flagged.sum() > 1 and len(groups) < _MAX_GROUPS:
-            axes, members = self._best_group(flagged, others)
-            if not axes:
+            large = flagged & (size >= _LARGE_SHARE * np.sort(size[flagged])[-2])
+            values = self._best_values(large, others) or self._best_values(flagged, others)
+            if not values:
                 break
-            groups.append((axes, int(members.sum())))
+            members = np.logical_and.reduce([flagged, *map(self._having, values)])
+            groups.append((dict(self._items[value] for value in values), int(members.sum())))
             flagged = flagged & ~members
         return groups
 
@@ -52,7 +58,7 @@ class AxisIndex:
         families = (np.flatnonzero(self._having(value)[among]) for value in largest)
         return list({family.tobytes(): family for family in families}.values())
 
-    def _best_group(self, flagged: Mask, others: Mask) -> tuple[dict[str, str], Mask]:
+    def _best_values(self, flagged: Mask, others: Mask) -> list[int]:
         """Add the value that best tells the two kinds apart, for as long as that helps."""
         total, chosen = flagged.sum(), []
         while True:
@@ -66,9 +72,9 @@ class AxisIndex:
 
         is_pure = flagged.sum() >= _MIN_PURITY * (flagged.sum() + others.sum())
         if not is_pure or flagged.sum() * 10 < total:
-            return {}, flagged
+            return []
         in_order = self._value[self._case == flagged.argmax()].tolist()
-        return dict(self._items[value] for value in in_order if value in chosen), flagged
+        return [value for value in in_order if value in chosen]
 
     def _count(self, cases: Mask) -> NDArray[np.intp]:
         return np.bincount(self._value[cases[self._case]], minlength=len(self._items))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from poolservice.catalog import Catalog
 from poolservice.compare.plan import Plan
-from poolservice.compare.stored import carry_out
+from poolservice.compare.stored import carry_out, whole_of
 from poolservice.comparison import Comparison, Outcome, Revision, Verdict
 from poolservice.recent import Recent
 from poolservice.store.reader import Reader
@@ -18,6 +18,7 @@ class Brief(NamedTuple):
     outcome: Outcome
     headline: str
     summary: dict[Verdict, int]
+    incomplete: bool
 
 
 class ComparisonCache:
@@ -51,10 +52,10 @@ class ComparisonCache:
             )
 
     def _remember(self, catalog: Catalog, plans: Sequence[Plan], comparison: Comparison) -> Brief:
-        brief = Brief(comparison.outcome, comparison.headline, comparison.summary)
+        brief = Brief(comparison.outcome, comparison.headline, comparison.summary, comparison.incomplete)
         self._briefs.put(_key(catalog, plans), brief)
         return brief
 
 
 def _key(catalog: Catalog, plans: Sequence[Plan]) -> Hashable:
-    return (catalog.project.epoch, *plans)
+    return (catalog.project.epoch, *plans, None, *whole_of(catalog, plans))

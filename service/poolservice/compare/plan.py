@@ -2,11 +2,12 @@
 
 from collections.abc import Container, Iterable, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from poolservice.analysis.judgement import HISTORY_COMMITS
 from poolservice.catalog import Catalog, Pair
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
+from poolservice.compare.shards import missing_shards
 from poolservice.errors import InvalidInput, NotFound
 from poolservice.store.records import StoredMachine, StoredRun
 
@@ -23,20 +24,31 @@ class Point(NamedTuple):
 
     sha: str
     runs: tuple[StoredRun, ...]
+    paired: tuple[
+        StoredRun, ...
+    ] = ()  # Its side of any pair. These give no time, but may show it to be wrong.
+
+
+class Gap(NamedTuple):
+    """A job that lacks some shards."""
+
+    text: str
+    runs: tuple[StoredRun, ...]  # What this machine has sent of it.
 
 
 class Plan(NamedTuple):
     """One machine's part of a comparison. Equal plans give equal verdicts, so a plan can key a cache."""
 
     machine: StoredMachine
-    head: tuple[StoredRun, ...] = ()
+    runs: tuple[StoredRun, ...]  # All that say whether the head's cases work, oldest first.
+    head: tuple[StoredRun, ...] = ()  # The unpaired ones among them.
     baseline: Baseline = Baseline()
     history: tuple[Point, ...] = ()  # From the base back.
-    pairs: tuple[Pair, ...] = ()
-    may_look_back: bool = True  # For a case that has no time at the base.
-    witnesses: tuple[StoredRun, ...] = ()  # The head's side of any pair. A wrong answer there stands.
+    pairs: tuple[Pair, ...] = ()  # With the default base, these may have any ancestor as theirs.
+    has_default_base: bool = True  # Then an earlier commit stands in for a case that has no time at the base.
+    is_of_commit: bool = False  # And not of some chosen runs.
     is_part: bool = False  # Other shards have the cases that the head lacks.
-    shards: tuple[str | None, ...] = ()  # Those of the head that have arrived, on any machine.
+    gaps: tuple[Gap, ...] = ()
     base_machine: StoredMachine | None = None  # Only when another machine was asked for.
 
     @property
@@ -44,9 +56,16 @@ class Plan(NamedTuple):
         return [*self.head, *(pair.head for pair in self.pairs)]
 
     @property
-    def base_runs(self) -> tuple[StoredRun, ...]:
-        """The base's unpaired runs."""
-        return self.history[0].runs if self.history and self.history[0].sha == self.baseline.sha else ()
+    def base_point(self) -> Point | None:
+        """The nearest commit with unpaired runs, if it is the base or may stand in for it."""
+        is_usable = self.history and (self.has_default_base or self.history[0].sha == self.baseline.sha)
+        return self.history[0] if is_usable else None
+
+    @property
+    def base_runs(self) -> list[StoredRun]:
+        """The runs of the baseline itself, with any pairs last."""
+        runs = [*(self.history[0].runs if self.history else ()), *(pair.base for pair in self.pairs)]
+        return [run for run in runs if run.sha == self.baseline.sha]
 
 
 def plan_commit(
@@ -60,7 +79,7 @@ def plan_commit(
         raise NotFound(
             "head", f"{head[:7]} has no run of a clean tree{where}; check it out and run `poolbench run`"
         )
-    return [_plan_machine(catalog, found, head, base) for found in machines]
+    return [plan_machine(catalog, found, head, base) for found in machines]
 
 
 def plan_runs(catalog: Catalog, runs: Sequence[StoredRun]) -> Plan:
@@ -69,11 +88,11 @@ def plan_runs(catalog: Catalog, runs: Sequence[StoredRun]) -> Plan:
     machine = catalog.machines[first.machine_id]
     if first.side == "head":
         pairs = tuple(Pair(catalog.base_sides[run.name], run) for run in runs)
-        return Plan(machine, baseline=Baseline(pairs[0].base.sha), pairs=pairs)
+        return Plan(machine, tuple(runs), baseline=Baseline(pairs[0].base.sha), pairs=pairs)
     if first.sha is None or first.environment:
-        return Plan(machine, tuple(runs))
+        return Plan(machine, tuple(runs), tuple(runs))
     baseline = _default_baseline(catalog, first.sha, runs, catalog.singles[machine.id], is_dirty=first.dirty)
-    return Plan(machine, tuple(runs), baseline, _history(catalog, machine, baseline.sha))
+    return Plan(machine, tuple(runs), tuple(runs), baseline, _history(catalog, machine, baseline.sha))
 
 
 def plan_across(
@@ -91,42 +110,58 @@ def plan_across(
     )
     return Plan(
         machine,
+        catalog.runs_at(machine.id, head),
         tuple(catalog.singles[machine.id][head]),
         Baseline(base, note=note),
-        (Point(base, tuple(catalog.singles[base_machine.id][base])),),
+        (_point(catalog, base_machine, base),),
         base_machine=base_machine,
     )
 
 
-def _plan_machine(catalog: Catalog, machine: StoredMachine, head: str, base: str | None) -> Plan:
-    singles = catalog.singles[machine.id]
-    head_runs = tuple(singles.get(head, ()))
+def plan_machine(catalog: Catalog, machine: StoredMachine, head: str, base: str | None = None) -> Plan:
+    """Plan for all that one machine measured of a commit."""
+    singles, runs = catalog.singles[machine.id], catalog.runs_at(machine.id, head)
+    unpaired = tuple(singles.get(head, ()))
     pairs = catalog.pairs(machine, head)
-    led = [pair for pair in pairs if pair.head.sha == head]
-    if base is None:
-        usable = {pair.base.sha for pair in led} | (singles.keys() if head_runs else set())
-        baseline = _default_baseline(catalog, head, catalog.by_commit[head], usable, is_dirty=False)
-        if baseline.sha is None and led:
-            # A pair with itself, a later commit or another branch says nothing of what this commit did.
-            older = catalog.graph.ancestors(head)
-            baseline = Baseline(next((pair.base.sha for pair in led[::-1] if pair.base.sha in older), None))
-    elif base in singles or any(base in (pair.base.sha, pair.head.sha) for pair in pairs):
-        baseline = Baseline(base)
-    else:
-        baseline = Baseline(note=f"{base[:7]} has no results on {machine.name} ({machine.device}).")
-
     facing = [pair if pair.head.sha == head else Pair(pair.head, pair.base) for pair in pairs]
-    chosen = tuple(pair for pair in facing if pair.base.sha == baseline.sha)
-    witnesses = catalog.paired_sides(machine.id, head)
-    if not head_runs and not chosen:
+    if base is None:
+        baseline, chosen = _default_bases(catalog, machine, head, [p for p in pairs if p.head.sha == head])
+    else:
+        chosen = tuple(pair for pair in facing if pair.base.sha == base)
+        lack = Baseline(note=f"{base[:7]} has no results on {machine.name} ({machine.device}).")
+        baseline = Baseline(base) if chosen or base in singles else lack
+    plan = Plan(machine, runs, has_default_base=base is None, is_of_commit=True, **_jobs(catalog, runs, head))
+    if not unpaired and not chosen:
         # Measured only beside some other commit. Its times can be shown, but not compared.
-        other = (facing[-1].base.sha or "")[:7]
+        last = next((pair for pair in reversed(facing) if pair.head.side != "base"), facing[-1])
+        other = (last.base.sha or "")[:7]
         note = f"{head[:7]} was measured only in pairs, last with {other}. Name that as the base to see it."
-        return Plan(machine, (facing[-1].head,), Baseline(note=note), witnesses=witnesses)
-    history = _history(catalog, machine, baseline.sha) if head_runs else ()
-    return Plan(
-        machine, head_runs, baseline, history, chosen, may_look_back=base is None, witnesses=witnesses
-    )
+        return plan._replace(head=(last.head,), baseline=Baseline(note=note))
+    history = _history(catalog, machine, baseline.sha) if unpaired else ()
+    return plan._replace(head=unpaired, baseline=baseline, history=history, pairs=chosen)
+
+
+def _jobs(catalog: Catalog, runs: Sequence[StoredRun], head: str) -> dict[str, Any]:
+    """Another machine's shards fill this one's gaps only if they are of the same job."""
+    gaps, is_spread = [], False
+    for group in dict.fromkeys(run.shard_group for run in runs if run.shard and run.side != "base"):
+        job = [run for run in catalog.by_commit[head] if run.shard_group == group and run.side != "base"]
+        is_spread |= len({run.machine_id for run in job}) > 1
+        if text := missing_shards(run.shard for run in job):
+            gaps.append(Gap(text, tuple(run for run in job if run in runs)))
+    return {"gaps": tuple(gaps), "is_part": is_spread}
+
+
+def _default_bases(
+    catalog: Catalog, machine: StoredMachine, head: str, pairs: Sequence[Pair]
+) -> tuple[Baseline, tuple[Pair, ...]]:
+    """A pair with itself, a later commit or another branch says nothing of what this commit did."""
+    singles, bases = catalog.singles[machine.id], {pair.base.sha for pair in pairs}
+    usable = bases | (singles.keys() if head in singles else set())
+    baseline = _default_baseline(catalog, head, catalog.by_commit[head], usable, is_dirty=False)
+    older = catalog.graph.ancestors(head) if bases - {baseline.sha} else set()
+    chosen = tuple(pair for pair in pairs if pair.base.sha == baseline.sha or pair.base.sha in older)
+    return Baseline(chosen[-1].base.sha) if baseline.sha is None and chosen else baseline, chosen
 
 
 def _default_baseline(
@@ -181,4 +216,8 @@ def _nearest(line: Iterable[tuple[int, str]], usable: Container[str | None]) -> 
 def _history(catalog: Catalog, machine: StoredMachine, base: str | None) -> tuple[Point, ...]:
     singles = catalog.singles[machine.id]
     line = catalog.lineage(base) if base else ()
-    return tuple(islice((Point(sha, tuple(singles[sha])) for sha in line if sha in singles), HISTORY_COMMITS))
+    return tuple(islice((_point(catalog, machine, sha) for sha in line if sha in singles), HISTORY_COMMITS))
+
+
+def _point(catalog: Catalog, machine: StoredMachine, sha: str) -> Point:
+    return Point(sha, tuple(catalog.singles[machine.id][sha]), catalog.paired_sides(machine.id, sha))

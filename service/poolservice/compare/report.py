@@ -14,6 +14,7 @@ from poolservice.comparison import Case, Comparison, Group, MachineBaseline, Out
 from poolservice.measurements import format_worst
 
 _RANK: dict[Verdict, int] = {verdict: rank for rank, verdict in enumerate(get_args(Verdict))}
+_LEADING_SHARE = 0.9  # A group that accounts for this much of a change goes into the headline.
 _FLAGS: tuple[Verdict, ...] = ("wrong", "failed", "regressed", "improved")
 
 
@@ -54,6 +55,23 @@ def build_comparison(
     )
 
 
+def qualify(comparison: Comparison, lack: str | None, elsewhere: Mapping[Verdict, int]) -> Comparison:
+    """A job that lacks a shard cannot pass, and nor can a part of a commit that has bad news elsewhere."""
+    if elsewhere:
+        comparison.elsewhere = {verdict: elsewhere[verdict] for verdict in _FLAGS if verdict in elsewhere}
+        counts = ", ".join(f"{count:,} {verdict}" for verdict, count in comparison.elsewhere.items())
+        said = f"This is only a part of {comparison.head.label}, which has {counts} elsewhere."
+        if comparison.outcome == "clean":
+            comparison.outcome, comparison.headline = "undecided", f"{said} {comparison.headline}"
+        else:
+            comparison.headline += f" {said}"
+    if lack:
+        comparison.incomplete, comparison.headline = True, f"Incomplete: {lack}. {comparison.headline}"
+        if comparison.outcome not in ("broken", "regressed"):
+            comparison.outcome = "undecided"
+    return comparison
+
+
 def _worst_first(case: Case) -> tuple[int, bool, float]:
     if case.verdict == "inconclusive":
         return _RANK[case.verdict], not is_in_doubt(case), -case.cost(case.ratio or 1)
@@ -91,9 +109,9 @@ def _headline(
             size = f" ({format_worst(worst, summary[verdict])})" if worst else ""
             be = (" is" if summary[verdict] == 1 else " are") if verdict == "wrong" else ""
             clauses.append(f"{count}{be} {verdict}{size}")
-        whole = [g.text for g in groups if g.verdict == flags[0] and g.count == summary[g.verdict]]
-        if whole:
-            clauses[0] += f": {whole[0]}"
+        lead = next((group for group in groups if group.verdict == flags[0]), None)
+        if lead and _share(lead, cases) >= _LEADING_SHARE:
+            clauses[0] += f": {lead.text}"
         yield "; ".join(clauses) + "."
     elif outcome == "clean":
         open_cases = f", {summary['inconclusive']:,} inconclusive" if "inconclusive" in summary else ""
@@ -112,13 +130,32 @@ def _groups(cases: Sequence[Case], summary: Mapping[Verdict, int]) -> list[Group
     flags = [verdict for verdict in _FLAGS if summary.get(verdict, 0) > 1]
     if not flags:
         return []
-    described = [(case.verdict, _axes(case)) for case in cases if case.verdict not in ("added", "removed")]
+    described = [(case, _axes(case)) for case in cases if case.verdict not in ("added", "removed")]
     groups = []
     for verdict in flags:
-        flagged = [axes for found, axes in described if found == verdict]
-        for axes, count in explain(flagged, [axes for found, axes in described if found != verdict]):
-            groups.append(group_of(verdict, axes, count, len(flagged)))
+        flagged = [(case, axes) for case, axes in described if case.verdict == verdict]
+        others = [axes for case, axes in described if case.verdict != verdict]
+        for shared, count in explain([axes for _, axes in flagged], others, [_size(c) for c, _ in flagged]):
+            group = group_of(verdict, shared, count, summary[verdict])
+            worst = next(case for case, axes in flagged if shared.items() <= axes.items())
+            if worst.ratio and count < summary[verdict]:
+                group.text += f" ({format_worst(worst.ratio, count)})"
+            groups.append(group)
+            flagged = [(case, axes) for case, axes in flagged if not shared.items() <= axes.items()]
     return groups
+
+
+def _size(case: Case) -> float:
+    """Wrong and failed cases all weigh the same."""
+    return abs(math.log(case.ratio)) if case.ratio else 1
+
+
+def _share(group: Group, cases: Sequence[Case]) -> float:
+    """Return how much of the change of all cases with its verdict a group accounts for."""
+    alike = [case for case in cases if case.verdict == group.verdict]
+    return sum(_size(case) for case in alike if group.axes.items() <= _axes(case).items()) / sum(
+        map(_size, alike)
+    )
 
 
 def _axes(case: Case) -> dict[str, str]:
@@ -129,7 +166,7 @@ def _notes(cases: Sequence[Case], machines: Sequence[MachineBaseline]) -> list[s
     notes = [note for machine in machines for note in version_notes(machine.changed_versions)]
     if missing := sum(case.verdict == "removed" for case in cases):
         notes.append(f"Missing from the head: {counted(missing, 'case')} that the base has.")
-    if any(map(lacks_a_base, cases)):
+    if any(lacks_a_base(case) and not case.base_machine for case in cases):
         notes.append("To judge a fix's speed, compare it with the last commit at which its cases worked.")
     memory: Counter[str] = Counter(case.memory.verdict for case in cases if case.memory)
     for verdict, verb in (("regressed", "grew"), ("improved", "shrank")):

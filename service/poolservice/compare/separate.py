@@ -1,8 +1,7 @@
 """Compare stored runs that were made separately."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +9,9 @@ from numpy.typing import NDArray
 from poolservice.analysis import padded
 from poolservice.analysis.judgement import Floats
 from poolservice.catalog import Catalog
-from poolservice.compare.cases import CaseList, cost_sign, judged, merge_reruns
-from poolservice.compare.plan import Plan
-from poolservice.compare.report import counted
+from poolservice.compare.cases import Finding, cost_sign, merge_reruns
+from poolservice.compare.faults import faults_of
+from poolservice.compare.plan import Plan, Point
 from poolservice.measurements import format_change
 from poolservice.run_format import LEAST_SAMPLE
 from poolservice.store.reader import Reader
@@ -20,79 +19,58 @@ from poolservice.store.records import Outline, StoredRun
 from poolservice.store.series_index import SeriesIndex
 
 
-def add_separate_cases(
-    cases: CaseList, reader: Reader, catalog: Catalog, plan: Plan, *, skip: Collection[int]
-) -> list[str]:
-    """Add the series of the plan's unpaired runs, except those to skip. Return notes for the report."""
-    known = reader.series(catalog.project)
-    head, base = _outlines(reader, known, plan.head), _outlines(reader, known, plan.base_runs)
+def separate_findings(reader: Reader, catalog: Catalog, plan: Plan) -> dict[int, Finding]:
+    """Judge each series of the plan's unpaired runs against the nearest commit that has a time for it."""
+    index = reader.series(catalog.project)
+    head, base = _outlines(reader, index, plan.head), _base_outlines(reader, index, plan.base_point)
     rows = [head[series_id] for series_id in sorted(head)]
     base_ids = ids = np.array([row.series_id for row in rows], dtype=np.int64)
     if plan.base_machine:
         base, base_ids = _as_head_series(base, rows)
-    removed = [
-        outline
-        for series_id, outline in base.items()
-        if series_id not in head and series_id not in catalog.archived
-    ]
 
-    def table(runs: Iterable[StoredRun], row_ids: NDArray[np.int64]) -> Floats:
-        records = reader.medians([run.id for run in runs])
-        order = np.argsort(row_ids)
-        found = padded.table_of(row_ids[order], records["series"], records["median"])[np.argsort(order)]
-        return np.sort(found, axis=1)  # So that the order in which reruns arrived changes no digit.
-
-    after = table(plan.head, ids)
-    before, history, source = _bases([table(point.runs, base_ids) for point in plan.history], len(rows))
-    if not plan.may_look_back:
-        before[source >= bool(plan.base_runs)] = np.nan
-    fields = _judge(rows, before, after, history, trusts_control=plan.base_machine is None)
-
-    looked_back = excused = 0
-    values = (padded.medians(before), padded.medians(after), padded.counts(after), source)
-    for index, (row, base_value, head_value, processes, point) in enumerate(
-        zip(rows, *(column.tolist() for column in values), strict=True)
-    ):
-        if row.series_id in skip:
-            continue
-        found = fields.get(index, {})
-        is_subject = row.role == "subject"
-        excused += is_subject and "note" in found
-        if found and (sha := plan.history[point].sha) != plan.baseline.sha:
-            found.setdefault("note", f"The base has no time for this case, so it is compared with {sha[:7]}.")
-            looked_back += is_subject
-        cases.add(
-            base.get(row.series_id),
-            row,
-            base_value=_or_none(base_value),
-            head_value=_or_none(head_value),
-            processes=processes,
-            **found,
-        )
-    for outline in () if plan.is_part else removed:
-        if outline.series_id not in skip:
-            cases.add(outline, None)
-
-    notes = []
-    if looked_back:
-        notes.append(f"The base has no time for {counted(looked_back, 'case')}; an earlier commit stands in.")
-    if excused:
-        notes.append(
-            f"torch moved along with {counted(excused, 'case')}: the machine changed, not the commit."
-        )
-    return notes
-
-
-def _or_none(value: float) -> float | None:
-    if math.isnan(value):
-        return None
-    return value if value > 1.001 * LEAST_SAMPLE else 0.0
-
-
-def _outlines(reader: Reader, known: SeriesIndex, runs: Iterable[StoredRun]) -> dict[int, Outline]:
-    return merge_reruns(
-        (outline.series_id, outline) for run in runs for outline in reader.outlines(run.id, known)
+    after = _times_at(reader, Point("", plan.head), ids)
+    before, history, sources = _bases(
+        [_times_at(reader, point, base_ids) for point in plan.history], len(rows)
     )
+    if not plan.has_default_base:
+        before[sources >= bool(plan.base_point)] = np.nan
+    columns = zip(rows, _values(before), _values(after), padded.counts(after).tolist(), strict=True)
+    findings = [Finding(base.get(row.series_id), row, old, new, count) for row, old, new, count in columns]
+    _judge(findings, rows, before, after, history, trusts_control=plan.base_machine is None)
+    for finding, source in zip(findings, sources.tolist(), strict=True):
+        finding.base_sha = plan.history[source].sha if finding.judgement else None
+    removed = () if plan.is_part else (i for i in base if i not in head and i not in catalog.archived)
+    return dict(zip(ids.tolist(), findings, strict=True)) | {i: Finding(base[i], None) for i in removed}
+
+
+def _times_at(reader: Reader, point: Point, series_ids: NDArray[np.int64]) -> Floats:
+    """Return a row of process medians for each series. A wrong answer, also in a pair, empties its row."""
+    records = reader.medians([run.id for run in point.runs])
+    if point.paired:
+        paired = reader.medians([run.id for run in point.paired])
+        records = np.concatenate([records, paired[np.isnan(paired["median"])]])
+    order = np.argsort(series_ids)
+    found = padded.table_of(series_ids[order], records["series"], records["median"])[np.argsort(order)]
+    return np.sort(found, axis=1)  # So that the order in which reruns arrived changes no digit.
+
+
+def _values(table: Floats) -> list[float | None]:
+    """Take the medians of logs, as the analysis does, so that head over base is the ratio."""
+    values = np.exp(padded.medians(np.log(table))).astype(np.float32)
+    return [None if math.isnan(v) else v if v > 1.001 * LEAST_SAMPLE else 0.0 for v in values.tolist()]
+
+
+def _outlines(reader: Reader, index: SeriesIndex, runs: Iterable[StoredRun]) -> dict[int, Outline]:
+    return merge_reruns(
+        (outline.series_id, outline) for run in runs for outline in reader.outlines(run.id, index)
+    )
+
+
+def _base_outlines(reader: Reader, index: SeriesIndex, point: Point | None) -> dict[int, Outline]:
+    if point is None:
+        return {}
+    faults = faults_of(reader, index, sorted((*point.runs, *point.paired))) if point.paired else {}
+    return _outlines(reader, index, point.runs) | {i: fault.result for i, fault in faults.items()}
 
 
 def _as_head_series(
@@ -120,12 +98,18 @@ def _bases(tables: Sequence[Floats], rows: int) -> tuple[Floats, Floats, NDArray
 
 
 def _judge(
-    rows: Sequence[Outline], before: Floats, after: Floats, history: Floats, *, trusts_control: bool
-) -> dict[int, dict[str, Any]]:
-    """Return the judged fields of each row that has a time on both sides."""
+    findings: Sequence[Finding],
+    rows: Sequence[Outline],
+    before: Floats,
+    after: Floats,
+    history: Floats,
+    *,
+    trusts_control: bool,
+) -> None:
+    """Give a judgement to each finding that has a time on both sides."""
     timed = np.flatnonzero((padded.counts(before) > 0) & (padded.counts(after) > 0)).tolist()
     if not timed:
-        return {}
+        return
 
     from poolservice.analysis.unpaired import Report, judge_runs  # SciPy takes a while to load.
 
@@ -141,10 +125,9 @@ def _judge(
         is_control=np.array(is_control),
         control_row=np.array([controls.get(row.case_digest, -1) for row in outlines]),
     )
-    fields = {}
-    for index, row, finding in zip(timed, outlines, judge_runs(report), strict=True):
-        fields[index] = judged(finding.judgement, finding.evidence, row.better)
-        if finding.control_ratio:
-            moved = format_change(finding.control_ratio ** cost_sign(row.better))
-            fields[index]["note"] = f"torch moved too, by {moved}."
-    return fields
+    for index, judged in zip(timed, judge_runs(report), strict=True):
+        finding = findings[index]
+        finding.judgement, finding.evidence = judged.judgement, judged.evidence
+        if judged.control_ratio:
+            moved = format_change(judged.control_ratio ** cost_sign(rows[index].better))
+            finding.note = f"torch moved too, by {moved}."

@@ -3,47 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from poolservice.compare.cases import CaseList
-from poolservice.compare.pair import compare_pair
-from poolservice.compare.report import build_comparison
-from poolservice.comparison import Comparison
-from poolservice.errors import InvalidInput
 from poolservice.run_format import Result, Run, Side, case_key
 
 _MOST_NAMED = 8
 
 
-def compare_shards(runs: Sequence[Run]) -> Comparison:
-    """Judge all the shards of a job."""
-    return with_missing_shards(compare_parts(runs), [run.shard for run in runs])
-
-
-def compare_parts(runs: Sequence[Run]) -> Comparison:
-    """Judge paired runs of the same two trees together, so that false flags are controlled over them all."""
-    if len({(run.project, _tree(run), run.base and _tree(run.base)) for run in runs}) > 1:
-        raise InvalidInput("runs", "they measured different projects or commits, so they are not one job")
-    found = [compare_pair(run) for run in join_runs(runs)]
-    if len(found) == 1:
-        return found[0]
-    machines = [part.machines[0] for part in found]
-    cases = [CaseList(m.name, m.device, c.cases, c.peers) for m, c in zip(machines, found, strict=True)]
-    return build_comparison(found[0].project, found[0].head, machines, cases, notes=[])
-
-
-def with_missing_shards(comparison: Comparison, *jobs: Iterable[str | None]) -> Comparison:
-    """A job that lacks a shard cannot pass. Each is its runs' shards, such as "2/4", oldest first."""
-    lack = next(filter(None, map(_lack, jobs)), None)
-    if lack is None:
-        return comparison
-    return comparison.model_copy(
-        update={
-            "headline": f"Incomplete: {lack} missing. {comparison.headline}",
-            "outcome": comparison.outcome if comparison.outcome in ("broken", "regressed") else "undecided",
-        }
-    )
-
-
-def _lack(shards: Iterable[str | None]) -> str | None:
+def missing_shards(shards: Iterable[str | None]) -> str | None:
+    """Say what a job lacks, given its runs' shards, such as "2/4", oldest first."""
     numbered = [tuple(map(int, shard.split("/"))) for shard in shards if shard]
     count = numbered[-1][1] if numbered else 0
     present = {index for index, of in numbered if of == count}
@@ -51,7 +17,7 @@ def _lack(shards: Iterable[str | None]) -> str | None:
     if not missing:
         return None
     names = ", ".join(missing[:_MOST_NAMED]) + (" and more" if missing[_MOST_NAMED:] else "")
-    return f"shards {names} of {count} are" if missing[1:] else f"shard {names} of {count} is"
+    return f"shards {names} of {count} are missing" if missing[1:] else f"shard {names} of {count} is missing"
 
 
 def join_runs(runs: Iterable[Run]) -> list[Run]:
@@ -84,7 +50,3 @@ def _joined(parts: Sequence[Run]) -> Run:
 
 def _by_series(side: Side | None) -> dict[tuple[str, str], Result]:
     return {(r.impl, case_key(r.name, r.params)): r for r in (side.results if side else ())}
-
-
-def _tree(side: Side) -> tuple[object, ...]:
-    return side.commit and side.commit.sha, side.dirty, side.environment

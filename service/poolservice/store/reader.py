@@ -53,6 +53,13 @@ class Reader:
     memory: Recent[Any]  # Outlives the reader. What is kept there must be keyed by a project's epoch.
     began: float  # On the monotonic clock, before the snapshot was taken.
 
+    def remembered(self, name: str, project: Project, size: int) -> Recent[Any]:
+        """Return a cache of the project's own, which is emptied by every write but a new run."""
+        kept: tuple[int, Recent[Any]] | None = self.memory.get((name, project.id))
+        if kept is None or kept[0] != project.epoch:
+            self.memory.put((name, project.id), kept := (project.epoch, Recent[Any](size)))
+        return kept[1]
+
     def _records(self, kind: type[Record], table: sa.Table, *where: Any) -> list[Record]:
         return list(map(kind._make, self.connection.execute(_select(kind, table, *where)).all()))
 
@@ -102,9 +109,12 @@ class Reader:
         query = sa.select(series.c.id).select_from(joined).where(machines.c.project_id == project.id)
         return frozenset(self.connection.scalars(query))
 
-    def outlines(self, run_id: int, index: SeriesIndex) -> list[Outline]:
+    def outlines(self, run_id: int, index: SeriesIndex, *, only_faults: bool = False) -> list[Outline]:
+        """`only_faults` leaves out all but the subjects that were wrong or failed."""
         own = _columns(("series_id", *Outline._fields[7:]), results)
         query = sa.select(*own).where(results.c.run_id == run_id).order_by(results.c.series_id)
+        if only_faults:
+            query = query.where(results.c.status != "ok", results.c.role == "subject")
         return [Outline(row[0], *index[row[0]][2:], *row[1:]) for row in self.connection.execute(query).all()]
 
     def versions(self, run_ids: Sequence[int]) -> dict[int, dict[str, str]]:
@@ -136,12 +146,6 @@ class Reader:
             else self._where_in(query, series.c.case_digest, [digest_of(key) for key in case_keys])
         )
         return _by_series(rows)
-
-    def wrong_results(self, run_ids: Sequence[int]) -> dict[int, Result]:
-        """Return, by series id, the latest result of each subject that was wrong in any of these runs."""
-        query = _whole_results().where(results.c.status == "wrong", results.c.role == "subject")
-        query = query.order_by(results.c.run_id, results.c.series_id)
-        return _by_series(self._where_in(query, results.c.run_id, sorted(run_ids)))
 
     def series_in(self, run_ids: Sequence[int]) -> set[int]:
         query = sa.select(results.c.series_id).distinct()
