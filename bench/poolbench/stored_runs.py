@@ -31,10 +31,14 @@ class StoredRuns:
 
     def unpaired(self) -> Iterator[RunInfo]:
         """Yield the runs that make up the history, newest first."""
+        return (run for run in self.counting() if not run.base)
+
+    def counting(self) -> Iterator[RunInfo]:
+        """Yield the runs that feed verdicts, pairs too, newest first."""
         with suppress(NotFound):  # Projects and machines appear with their first run.
             for offset in count(0, _PAGE):
                 page = self._list(**self._where, limit=_PAGE, offset=offset)
-                yield from (run for run in page.runs if run.counts and not run.withdrawn and not run.base)
+                yield from (run for run in page.runs if run.counts and not run.withdrawn)
                 if offset + _PAGE >= page.total:
                     return
 
