@@ -75,7 +75,7 @@ def main() -> None:
     options = parser.parse_args()
     with open_store(options.db) as store:
         fill(store, options.series, options.commits)
-        headers = {"Authorization": f"Bearer {store.create_token('benchmark')}"}
+        headers = {"Authorization": f"Bearer {store.create_token('benchmark', all_projects=True)}"}
 
     command = [sys.executable, "-m", "poolbench", "serve", "--port", "0", "--db", options.db]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:

@@ -6,16 +6,27 @@ set -eu
 : "${POOLBENCH_TOKEN:?make one with poolbench token create}"
 date -u -d "$POOLBENCH_NIGHTLY_AT" > /dev/null
 
+# The URL may hold a password or token. Only git gets that, and it is not written into the clone.
+site=$(echo "$POOLBENCH_REPOSITORY" | sed -E 's#^(https?://[^/]*@[^/]*/).*#\1#')
+public_site=$(echo "$site" | sed -E 's#^(https?://)[^/]*@#\1#')
+origin=$public_site${POOLBENCH_REPOSITORY#"$site"}
+unset POOLBENCH_REPOSITORY
+
+signed_in() {
+    GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.$site.insteadOf" GIT_CONFIG_VALUE_0="$public_site" git "$@"
+}
+
 # `git clone` would make a local branch, which would pass for the tip after a force-push back.
 update() {
     git -c init.defaultBranch=main init --quiet project &&
         cd project &&
-        git config remote.origin.url "$POOLBENCH_REPOSITORY" &&
+        git config remote.origin.url "$origin" &&
         git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*' &&
-        git fetch --quiet --prune &&
-        git remote set-head origin --auto > /dev/null &&
+        signed_in fetch --quiet --prune &&
+        signed_in remote set-head origin --auto > /dev/null &&
         git checkout --quiet --force --detach origin/HEAD &&
-        git submodule --quiet update --init --recursive
+        git submodule --quiet sync --recursive &&
+        signed_in submodule --quiet update --init --recursive
 }
 
 while true; do

@@ -8,7 +8,11 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from base64 import b64encode
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import httpx
 import psycopg
@@ -194,4 +198,42 @@ def test_the_runner_measures_each_nights_tip_and_outlasts_a_bad_night(tmp_path):
     assert re.findall(r"nightly --device cuda at (\w+)", log) == ["first", "second"]
     assert not list(tmp_path.glob("project/.git/refs/heads/*")), "a local branch would outlive a force-push"
     assert re.findall(r"status (\d)", log) == ["1", "2", "1"]
-    assert all(0 < int(seconds) <= 86_400 for seconds in re.findall(r"starts in (\S+) s", log))
+    assert [0 < int(seconds) <= 86_400 for seconds in re.findall(r"starts in (\S+) s", log)] == [True] * 3
+
+
+def test_the_runner_keeps_the_repository_s_token_from_the_measured_code(tmp_path):
+    class Forge(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.headers["Authorization"] == f"Basic {b64encode(b'me:SECRET').decode()}":
+                return super().do_GET()
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", "Basic")
+            return self.end_headers()
+
+    origin, home, programs = tmp_path / "origin", tmp_path / "home", tmp_path / "bin"
+    commit = "git -c user.name=Test -c user.email=test@example.com commit -q --allow-empty -m first"
+    made = f"mkdir {home} {programs}; git init -q {origin}; cd {origin} && {commit} && git update-server-info"
+    subprocess.run(made, shell=True, check=True)
+    for name, script in {
+        "poolbench": "git log --format=%s; env; grep -r SECRET .",
+        "sleep": "exit 7",
+    }.items():
+        (programs / name).write_text(f"#!/bin/sh\n{script}\n")
+        (programs / name).chmod(0o755)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Forge, directory=tmp_path)) as forge:
+        Thread(target=forge.serve_forever, args=[0.01]).start()
+        variables = {
+            "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
+            "POOLBENCH_REPOSITORY": f"http://me:SECRET@127.0.0.1:{forge.server_port}/origin/.git",
+            "POOLBENCH_TOKEN": "token",
+            "POOLBENCH_NIGHTLY_AT": "02:00",
+        }
+        try:
+            command = ["sh", ROOT / "deploy/nightly.sh"]
+            done = subprocess.run(
+                command, cwd=home, env=variables, capture_output=True, text=True, timeout=60
+            )
+        finally:
+            forge.shutdown()
+    assert done.stdout.startswith("first\n"), done.stderr
+    assert "SECRET" not in done.stdout

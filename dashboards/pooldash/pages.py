@@ -27,12 +27,17 @@ def _empty_page(request: Request, _error: Exception) -> Response:
     return Visitor(request).render("empty.html", None)
 
 
-def _error_page(request: Request, error: Exception) -> Response:
+async def _error_page(request: Request, error: Exception) -> Response:
+    """These pages ask the database nothing: that may be what failed."""
     if is_for_programs(request):
         return error_response(request, error)
     problem = as_service_error(error)
-    back = f"{request.url.path}?{request.url.query}" if request.method == "GET" else "/"
-    # This page asks the database nothing: that may be what failed.
-    text = templates.get_template("error.html").render(problem=problem, next=sign_in.own_page(back))
-    headers = {"WWW-Authenticate": "Bearer"} if isinstance(problem, Unauthorized) else None
-    return HTMLResponse(text, problem.status, headers)
+    here = f"{request.url.path}?{request.url.query}"
+    if request.method == "POST" and problem.place == "Authorization":
+        return sign_in.form_page(here, await sign_in.unsent_fields(request), problem)
+    if isinstance(problem, Unauthorized):
+        return sign_in.form_page(here, refusal=problem)
+    back = sign_in.own_page(here if request.method == "GET" else "/")
+    return HTMLResponse(
+        templates.get_template("error.html").render(problem=problem, next=back), problem.status
+    )

@@ -23,7 +23,7 @@ _M_ARENA_MAX = -8  # From <malloc.h>.
 
 def create_app(store: Store, *, host: str = "127.0.0.1", private: bool = False) -> FastAPI:
     """Build the application for the address it will listen on. Off loopback, reads need a token too."""
-    access = Access(store, reads_need_token=private or not is_loopback(host))
+    access = Access(store, trusts_local_readers=is_loopback(host) and not private)
     app = create_api(access)
     add_pages(app, access)
     return app

@@ -6,7 +6,7 @@ Import from the modules, so that each command pays only for what it uses:
     measurements.measurements(run.results, run.machine) -> time, GB/s, share of bandwidth, ratio to torch
     analysis.paired.judge_pairs(log_ratios) -> verdicts, and which cases need more pairs
     compare.pair.compare_pair(run) -> Comparison of a paired run; needs no store
-    store.open_store(url) -> Store, with add_run(run), create_token(name, project=, read_only=), close()
+    store.open_store(url) -> Store, with add_run(run), create_token(name, project=, ...), close()
     compare.stored.compare_run(store, project, run_id) -> Comparison of one stored run, dirty or not
     compare.stored.compare_commits(store, project, head, base=, machine=) -> Comparison
 

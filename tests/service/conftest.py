@@ -22,7 +22,7 @@ def store(database_url):
 @pytest.fixture
 def token(store):
     """A token that may do everything."""
-    return store.create_token("tests")
+    return store.create_token("tests", all_projects=True)
 
 
 @pytest.fixture

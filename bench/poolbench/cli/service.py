@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from poolbench.cli import options
+from poolbench.errors import ToolError
 
 if TYPE_CHECKING:
     from poolservice.store import Store
@@ -53,7 +54,7 @@ def serve(
     private: Annotated[
         bool,
         Option(
-            "--private", envvar="POOLBENCH_PRIVATE", help="Need a token on loopback too, as behind a proxy."
+            "--private", envvar="POOLBENCH_PRIVATE", help="Need a token from readers on this machine too."
         ),
     ] = False,
     db: options.Db = None,
@@ -71,13 +72,24 @@ def serve(
 @token.command()
 def create(
     name: Annotated[str, Argument(help="What the token is for.")],
-    project: Annotated[str | None, Option(metavar="NAME", help="Limit it to one project.")] = None,
+    project: Annotated[
+        str | None, Option(metavar="NAME", help="Default: the first project that it writes to.")
+    ] = None,
+    all_projects: Annotated[
+        bool, Option("--all-projects", help="Let it write and delete in every project.")
+    ] = False,
     read_only: Annotated[bool, Option("--read-only", help="Do not let it change anything.")] = False,
     db: options.Db = None,
 ) -> None:
     """Print a new token. It cannot be shown again."""
+    from poolbench.progress import say
+
+    if project is not None and all_projects:
+        raise ToolError("give --project or --all-projects, not both")
     with _open(db, must_exist=False) as store:
-        print(store.create_token(name, project=project, read_only=read_only))
+        print(store.create_token(name, project=project, read_only=read_only, all_projects=all_projects))
+    if not (project or read_only or all_projects):
+        say("This token will belong to the first project that it writes to.")
 
 
 @token.command("list")
@@ -88,7 +100,13 @@ def list_tokens(db: options.Db = None) -> None:
     with _open(db) as store:
         found = tokens.list_tokens(store.database)
     rows = (
-        (str(t.id), t.name, t.project or "(all)", "read" if t.read_only else "write", *map(_day, t[-2:]))
+        (
+            str(t.id),
+            t.name,
+            t.project or ("(first)" if t.awaits_project else "(all)"),
+            "read" if t.read_only else "write",
+            *map(_day, t[-2:]),
+        )
         for t in found
     )
     _print_table(("number", "name", "project", "may", "created", "revoked"), *rows)

@@ -1,14 +1,15 @@
 """Sign in with a token, and out again."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated
 
-from fastapi import APIRouter, Form, Response
+from fastapi import APIRouter, Depends, Form, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from pooldash.rendering import templates
 from pooldash.visit import Visit
-from poolservice.errors import Unauthorized
+from poolservice.errors import ServiceError, Unauthorized
 
 router = APIRouter()
 
@@ -18,23 +19,40 @@ def own_page(address: str) -> str:
     return address.removesuffix("?") if re.fullmatch(r"/[a-z]*(\?[ -~]*)?", address) else "/"
 
 
-def _form(back: str, *, is_refused: bool = False) -> HTMLResponse:
-    text = templates.get_template("sign_in.html").render(next=own_page(back), is_refused=is_refused)
-    return HTMLResponse(text, 401, {"WWW-Authenticate": "Bearer"}) if is_refused else HTMLResponse(text)
+async def unsent_fields(request: Request) -> list[tuple[str, str]]:
+    """Return the fields of a form that was refused for want of a session. The sign-in form carries them."""
+    fields = (await request.form()).multi_items()
+    return [
+        (name, value) for name, value in fields if name not in ("token", "next") and isinstance(value, str)
+    ]
+
+
+def form_page(
+    back: str, unsent: Sequence[tuple[str, str]] = (), refusal: ServiceError | None = None
+) -> HTMLResponse:
+    text = templates.get_template("sign_in.html").render(next=own_page(back), unsent=unsent, refusal=refusal)
+    status = refusal.status if refusal else 200
+    return HTMLResponse(text, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
 
 
 @router.get("/sign-in")
 def sign_in_page(next: str = "/") -> Response:
-    return _form(next)
+    return form_page(next)
 
 
 @router.post("/sign-in")
-def sign_in(visit: Visit, token: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "/") -> Response:
-    response = RedirectResponse(own_page(next), 303)
+def sign_in(
+    visit: Visit,
+    unsent: Annotated[list[tuple[str, str]], Depends(unsent_fields)],
+    token: Annotated[str, Form()] = "",
+    next: Annotated[str, Form()] = "/",
+) -> Response:
+    # After a 307 the browser sends the same fields on, so the refused form gets through.
+    response = RedirectResponse(own_page(next), 307 if unsent else 303)
     try:
         visit.site.access.sign_in(visit.request, response, token)
     except Unauthorized:
-        return _form(next, is_refused=True)
+        return form_page(next, unsent, Unauthorized("token", "That token is unknown or revoked."))
     return response
 
 

@@ -45,7 +45,7 @@ def create_api(access: Access) -> FastAPI:
     for kind in (ServiceError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, error_response)
     app.add_middleware(GZipMiddleware, compresslevel=1)
-    app.add_middleware(Guard, checks_host=not access.reads_need_token)
+    app.add_middleware(Guard, access=access)
     app.add_middleware(Metered, metrics=app.state.metrics)
     _describe_runs(app)
     return app

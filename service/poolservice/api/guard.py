@@ -6,7 +6,7 @@ from fastapi import Request
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from poolservice.api.access import is_loopback
+from poolservice.api.access import Access, is_loopback
 from poolservice.api.bodies import READS_OWN_BODY
 from poolservice.api.problems import error_response
 from poolservice.errors import InvalidInput, ServiceError, TooLarge, WrongHost
@@ -24,9 +24,9 @@ _DOCS_POLICY = f"{_LOCKED_DOWN}; script-src 'self' 'unsafe-inline'; style-src 's
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, checks_host: bool) -> None:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
-        self._checks_host = checks_host
+        self._access = access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         received = 0
@@ -52,7 +52,7 @@ class Guard:
 
     def _problem(self, request: Request) -> ServiceError | None:
         # Another site could otherwise read an open server, by pointing its own name at loopback.
-        if self._checks_host and not _names_loopback(request.headers.get("host", "")):
+        if self._access.is_local(request) and not _names_loopback(request.headers.get("host", "")):
             return WrongHost("Host", "reach this server as localhost or 127.0.0.1")
         if not _is_text(unquote_to_bytes(request.scope["raw_path"] + b"?" + request.scope["query_string"])):
             return InvalidInput("URL", "it must be UTF-8 text without NUL")
@@ -63,8 +63,9 @@ def _add_headers(headers: MutableHeaders, path: str) -> None:
     headers.setdefault("Content-Security-Policy", _DOCS_POLICY if path == "/docs" else PAGE_POLICY)
     headers["X-Content-Type-Options"] = "nosniff"
     headers["Referrer-Policy"] = "same-origin"  # With no-referrer, our own forms would hide their Origin.
-    if "etag" not in headers:  # All but static files depend on who asks.
-        headers.setdefault("Cache-Control", "private, no-cache")
+    # All but static files depend on who asks. With no-cache, Back would show a page after signing out.
+    if "etag" not in headers:
+        headers.setdefault("Cache-Control", "private, no-store")
 
 
 def _names_loopback(host_header: str) -> bool:

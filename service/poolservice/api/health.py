@@ -45,7 +45,7 @@ async def ready(request: Request, store: TheStore) -> Health:
 )
 async def metrics(request: Request, access: TheAccess) -> Response:
     """Prometheus metrics, for a caller that may read every project."""
-    if access.reads_need_token:
+    if not access.is_local(request):
         caller = await to_thread.run_sync(access.caller, request, limiter=lanes(request).quick)
         if not caller.reads_all:
             raise caller.refusal()

@@ -54,8 +54,8 @@ TheCaller = Annotated[Caller, Depends(_caller)]
 Writer = Annotated[Caller, Depends(_writer)]
 
 
-async def _writable_project(writer: Writer, project: Annotated[Name, Query()]) -> str:
-    writer.require_write(project)
+async def _writable_project(request: Request, writer: Writer, project: Annotated[Name, Query()]) -> str:
+    await to_thread.run_sync(writer.require_write, project, limiter=lanes(request).quick)
     return project
 
 

@@ -59,9 +59,15 @@ class Store:
     def set_public(self, project: str, public: bool) -> None:
         upkeep.set_public(self.database, project, public)
 
-    def create_token(self, name: str, *, project: str | None = None, read_only: bool = False) -> str:
-        """Return a new token. It cannot be shown again."""
-        return tokens.create_token(self.database, name, tokens.Grant(project, read_only))
+    def create_token(
+        self, name: str, *, project: str | None = None, read_only: bool = False, all_projects: bool = False
+    ) -> str:
+        """Return a new token, which cannot be shown again.
+
+        One that may write and names no project is limited to the first that it writes to.
+        """
+        grant = tokens.Grant(project, read_only, awaits_project=not (project or read_only or all_projects))
+        return tokens.create_token(self.database, name, grant)
 
     def close(self) -> None:
         self.database.close()

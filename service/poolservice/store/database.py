@@ -5,8 +5,9 @@ import sqlite3
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from stat import S_IMODE, S_IROTH, S_IWGRP, S_IWOTH
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -205,9 +206,23 @@ def _create_engine(text: str, must_exist: bool, as_found: bool) -> sa.Engine:
         raise NotFound(url.database, "there is no such database file")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if not (must_exist and as_found):  # The source of a copy stays as it is.
+            _keep_private(path.resolve())
     except OSError as error:
         raise Unavailable("database", str(error)) from error
     return _sqlite_engine(url.set(database=str(path)), wants_wal=not as_found)
+
+
+def _keep_private(path: Path) -> None:
+    """It holds private projects and the addresses of webhooks. New -wal and -shm files take its mode."""
+    with suppress(FileExistsError):  # Opening and closing a file in use would drop SQLite's locks on it.
+        path.touch(0o600, exist_ok=False)
+    for file in (path, Path(f"{path}-wal"), Path(f"{path}-shm")):
+        with suppress(OSError):  # It may be absent, or another user's.
+            mode = S_IMODE(file.stat().st_mode)
+            # "Anyone may read" is a umask's doing. Other modes were chosen, and no writer must be shut out.
+            if mode & S_IROTH and not mode & S_IWOTH:
+                file.chmod(mode & (0o770 if mode & S_IWGRP else 0o700))
 
 
 def _postgres_engine(url: sa.URL) -> sa.Engine:

@@ -1,4 +1,4 @@
-"""Access tokens. Only their hashes are stored."""
+"""Access tokens, and the sessions of browsers that signed in with one. Only their hashes are stored."""
 
 import secrets
 import time
@@ -11,7 +11,9 @@ from pydantic import TypeAdapter, ValidationError
 from poolservice.errors import InvalidInput, NotFound
 from poolservice.fields import Name
 from poolservice.store.database import Database
-from poolservice.store.schema import tokens
+from poolservice.store.schema import sessions, tokens
+
+SESSION_SECONDS = 30 * 24 * 3600
 
 
 class Grant(NamedTuple):
@@ -19,6 +21,7 @@ class Grant(NamedTuple):
 
     project: str | None  # None is every project.
     read_only: bool
+    awaits_project: bool  # Its first write sets `project`.
 
 
 class Token(NamedTuple):
@@ -28,6 +31,7 @@ class Token(NamedTuple):
     name: str
     project: str | None  # None is every project.
     read_only: bool
+    awaits_project: bool
     created: float
     revoked: float | None
 
@@ -50,6 +54,36 @@ def create_token(database: Database, name: str, grant: Grant) -> str:
 def find_token(database: Database, secret: str) -> Token | None:
     """Return the token that a caller sent, unless it is unknown or revoked."""
     return next(iter(_tokens(database, digest=_digest(secret), revoked=None)), None)
+
+
+def bind_token(database: Database, token: Token, project: str) -> Token:
+    """Limit a token that awaits its project to this one, unless another request has just chosen first."""
+    with database.writing("tokens") as connection:
+        waiting = sa.update(tokens).filter_by(id=token.id, awaits_project=True)
+        connection.execute(waiting.values(project=project, awaits_project=False))
+    return _tokens(database, id=token.id)[0]
+
+
+def start_session(database: Database, token: Token) -> str:
+    """Return the secret for a browser's cookie. It is no token, so the API takes no write with it."""
+    secret, now = secrets.token_urlsafe(32), time.time()
+    with database.writing("tokens") as connection:
+        connection.execute(sa.delete(sessions).where(sessions.c.expires <= now))
+        row = {"digest": _digest(secret), "token_id": token.id, "expires": now + SESSION_SECONDS}
+        connection.execute(sa.insert(sessions), row)
+    return secret
+
+
+def find_session(database: Database, secret: str) -> Token | None:
+    """Return the token behind a session, unless the session has ended or the token is revoked."""
+    live = sa.select(sessions.c.token_id).filter_by(digest=_digest(secret))
+    live = live.where(sessions.c.expires > time.time())
+    return next(iter(_tokens(database, id=live.scalar_subquery(), revoked=None)), None)
+
+
+def end_session(database: Database, secret: str) -> None:
+    with database.writing("tokens") as connection:
+        connection.execute(sa.delete(sessions).filter_by(digest=_digest(secret)))
 
 
 def list_tokens(database: Database) -> list[Token]:

@@ -22,7 +22,6 @@ def back_up(url: str, file: Path) -> int:
         raise NotFound(str(file.parent), "there is no such folder")
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=f".{file.name}.") as folder:
         unfinished = Path(folder, "backup")
-        unfinished.touch(0o600)  # It holds the addresses of webhooks.
         copied = copy_database(url, sqlite_url(unfinished))
         unfinished.rename(file)
     return copied
