@@ -70,7 +70,7 @@ def add_run(database: Database, run: Run) -> bool:
         if stored is not None:
             raise Conflict("id", f"run {run.id!r} is stored with other content; give this run a new id")
 
-        _describe_project(connection, project_id, run)
+        describe_project(connection, project_id, run)
         machine_id = _find_or_add(
             connection,
             schema.machines,
@@ -100,7 +100,7 @@ def add_run(database: Database, run: Run) -> bool:
     return True
 
 
-def _describe_project(connection: sa.Connection, project_id: int, run: Run) -> None:
+def describe_project(connection: sa.Connection, project_id: int, run: Run) -> None:
     """The newest commit's word stands, so a run that arrives late cannot undo a renaming.
 
     A run that is only for viewing has no say, and a date in the future cannot silence later runs.
