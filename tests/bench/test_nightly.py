@@ -4,19 +4,26 @@ import shutil
 import time
 
 import httpx
+import numpy as np
 import pytest
 from scratch_project import HEADER, Project, channels_of, pooling_kernel, pooling_suite, read_until
 
+from poolbench.alerting import AlertsInDatabase
 from poolbench.budget import Budget, OutOfTime
 from poolbench.culprits import by_series
 from poolbench.errors import ToolError
+from poolbench.jobs import Inventory
 from poolbench.nightly import default_tip
+from poolbench.nightly.alerted import MachineAlerts
 from poolbench.nightly.showing import as_markdown
 from poolbench.nightly.summary import Summary
 from poolbench.nightly.suspects import pick_suspects, undecided
 from poolbench.workspace import Workspace
-from poolservice.alerts import list_alerts
+from poolservice.alert_format import StateChange
+from poolservice.alerts import change_state, list_alerts
 from poolservice.comparison import Case
+from poolservice.run_format import Machine, Run
+from poolservice.store import open_store
 
 
 def nightly_project(folder, channels):
@@ -63,13 +70,89 @@ def test_no_suspect_is_lost_to_a_short_budget_or_a_kill_and_none_is_alerted_twic
     assert "2 new regressions" in markdown
     assert "`@someone | #1`" in markdown
 
-    again = project.json("nightly")
-    assert (again["outcome"], again["measured"], again["suspects"], again["culprits"]) == ("clean", 0, 0, [])
+    again = project.json("nightly", status=1)
+    assert (again["measured"], again["suspects"], again["culprits"]) == (0, 0, [])
+    assert again["headline"] == "Neither fixed nor accepted: 2 alerts."
     with project.store() as store:
         alerts = list_alerts(store, "demo").model_dump()["alerts"]
     found = [(alert["commit"]["sha"], list(map(channels_of, alert["cases"]))) for alert in alerts]
     assert found == [(second, [2]), (first, [1])]
     assert project.live_processes() == []
+
+
+def store_noisy_pairs(project, base, head):
+    """Store 40 pairs of the project's one case that look 10% slower, and prove nothing."""
+    with project.store() as store:
+        with store.reader() as reader:
+            (machine,) = reader.machines(record := reader.project("demo"))
+            (series,) = reader.series(record).find(impl="mine")
+
+        def side(sha, times):
+            result = {"name": series.name, "impl": "mine", "params": series.params, "samples": times}
+            return {"commit": {"sha": sha, "branch": "main"}, "results": [result]}
+
+        times = [[1.1e-3 * factor] for factor in np.exp(np.linspace(-0.6, 0.6, 40))]
+        where = {
+            "id": "noisy",
+            "project": "demo",
+            "machine": {"name": machine.name, "device": machine.device},
+        }
+        store.add_run(Run(**where, **side(head, times), base=side(base, [[1e-3]] * 40)))
+
+
+def test_an_undecided_case_keeps_its_base_until_a_night_decides(tmp_path):
+    project = nightly_project(tmp_path, [1])
+    base = project.json("nightly")["head"]["sha"]
+    slower = project.commit({"ops.py": pooling_kernel("1.1")})
+    store_noisy_pairs(project, base, slower)
+    doubtful = project.json("nightly", status=4)
+    assert doubtful["headline"] == "Slower, but too noisy to decide: 1 case."
+    project.commit()
+    assert blamed(project.json("nightly", status=1)) == [([slower], [1])]
+
+
+def test_a_slowdown_whose_base_no_longer_builds_stands_until_someone_accepts_it(tmp_path):
+    project = nightly_project(tmp_path, [1, 2])
+    (toolchain := tmp_path / "old toolchain").touch()
+    project.commit({"build.sh": f"test -e '{toolchain}'"})
+    project.json("nightly")
+    toolchain.unlink()
+    shutil.rmtree(project.root / ".poolbench" / "checkouts")
+    project.commit({"build.sh": "", "ops.py": pooling_kernel("1 + (channels == 1)")})
+    assert list(project.json("nightly", status=1)["standing"]) == ["1"]
+    with project.store() as store:
+        (alert,) = list_alerts(store, "demo").alerts
+        assert (alert.confirmed, alert.notes) == (
+            False,
+            ["1 case could not be measured in pairs, and may be noise."],
+        )
+        change_state(store, "demo", alert.id, StateChange(state="accepted"))
+    assert project.json("nightly")["outcome"] == "clean"
+
+
+def test_an_accepted_slowdown_spares_no_larger_one_its_bisection(tmp_path):
+    base, head = "a" * 40, "b" * 40
+    machine, named = Machine(name="m", device="d"), {"name": "op", "impl": "mine", "params": {}}
+
+    def slower(ratio):
+        return by_series([Case(**named, machine="m", device="d", verdict="regressed", ratio=ratio)])
+
+    with open_store(f"sqlite:///{tmp_path}/results.db") as store:
+        commit = {"sha": head, "parents": [base], "branch": "main"}
+        store.add_run(
+            Run(
+                id="1",
+                project="p",
+                machine=machine,
+                commit=commit,
+                ancestors=[{"sha": base}],
+                results=[named | {"samples": [1.0]}],
+            )
+        )
+        alerts = MachineAlerts(AlertsInDatabase(store), "p", Inventory(machine, ["mine"], {"op": "op"}))
+        alert = alerts.record(base, head, slower(1.1).values())
+        change_state(store, "p", alert.id, StateChange(state="accepted"))
+        assert [len(alerts.uncovered(base, head, slower(ratio))) for ratio in (1.12, 1.65)] == [0, 1]
 
 
 def test_a_server_gets_batches_and_alerts_and_a_wrong_case_outranks_a_regression(tmp_path):
@@ -125,9 +208,11 @@ def test_a_slowdown_that_pairs_cannot_decide_is_shown():
         for name, ratio in (("doubtful", 1.2), ("level", 1.0))
     ]
     sides = {"head": {"sha": "b" * 40}, "base": {"sha": "a" * 40}}
-    summary = Summary(project="p", suite="full", cases=2, undecided=undecided(by_series(cases)), **sides)
+    summary = Summary(
+        project="p", suite="full", cases=2, undecided=undecided(by_series(cases)).values(), **sides
+    )
     markdown = as_markdown(summary, None)
-    assert "No new regression in 2 cases, but 1 too noisy to decide." in markdown
+    assert "Slower, but too noisy to decide: 1 case." in markdown
     assert ("doubtful" in markdown, "level" in markdown) == (True, False)
 
 

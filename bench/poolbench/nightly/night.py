@@ -1,6 +1,7 @@
 """One machine's night."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 from poolbench.alerting import alerts_at
@@ -10,9 +11,10 @@ from poolbench.culprits import Suspects, by_series
 from poolbench.destinations import Destination, deliver
 from poolbench.errors import UnusableCode
 from poolbench.jobs import Inventory, Measure
+from poolbench.nightly.alerted import DECIDED, MachineAlerts, verdict_of
 from poolbench.nightly.probes import remembering
 from poolbench.nightly.summary import Finding, Summary
-from poolbench.nightly.suspects import confirmed, pick_suspects, undecided
+from poolbench.nightly.suspects import confirmed, looking_slower, pick_suspects, undecided
 from poolbench.pairing import Series
 from poolbench.progress import say
 from poolbench.reports.wording import machine_label
@@ -21,7 +23,6 @@ from poolbench.settings import Settings
 from poolbench.stored_runs import StoredRuns
 from poolbench.trees import Tree
 from poolservice import limits
-from poolservice.alert_format import Confirmation, ConfirmedCase
 from poolservice.analysis.judgement import HISTORY_COMMITS
 from poolservice.compare.report import counted
 from poolservice.comparison import Case, Comparison
@@ -48,20 +49,22 @@ class Night:
         assert tip.sha
         self._rig, self._inventory, self._settings = rig, inventory, settings
         self._tip, self._head = tip, tip.sha
-        self._destination, self._alerts, self._summary = destination, alerts_at(destination), summary
+        self._destination, self._summary = destination, summary
+        self._alerts = MachineAlerts(alerts_at(destination), summary.project, inventory)
         self._repository = rig.workspace.versioned()
         self._stored = StoredRuns(destination, summary.project, inventory)
         self._bisector = Bisector(rig)
         setting = (inventory.machine.name, inventory.machine.device, settings, rig.workspace.file.text)
         self._probe = remembering(self._bisector.probe, rig.workspace.state_folder / "probes", setting)
         self._newest_first = self._repository.run("rev-list", "--first-parent", self._head, "--").split()
-        runs = list(self._stored.unpaired())
-        self._measured = {run.commit.sha or "" for run in runs}
+        runs = list(self._stored.counting())
+        self._measured = {run.commit.sha or "" for run in runs if not run.base}
         self._nights = {sha for run in runs if (sha := run.commit.sha) and run.group == self._group(sha)}
+        self._pairs = {(run.base.sha, run.commit.sha) for run in runs if run.base}
         self._tonight = self._stored.of_group(self._group(self._head))
 
     def work(self) -> None:
-        """A night is stored only after the one before is settled, so no older one can hold a suspect."""
+        """A night is stored only after the one before is worked off, so no older one has work left."""
         bases = self._bases(self._head)
         if bases and bases[0] in self._nights:
             self._settle(bases[0])
@@ -78,6 +81,7 @@ class Night:
         summary.cases += len(self._inventory.labels)
         summary.unmeasured += len(self._inventory.labels.keys() - {key for _, key in tonight})
         summary.faults += _faults(tonight).values()
+        summary.standing |= {alert.id: alert.headline for alert in self._alerts.standing()}
 
     def _group(self, sha: str) -> str:
         return f"nightly-{sha[:12]}-{self._settings.selection}"[: limits.NAME_CHARS]
@@ -123,18 +127,35 @@ class Night:
         return [*waiting, *later, *failed]
 
     def _settle(self, head: str) -> None:
-        """Judge each case against the last base that has a time for it."""
+        """Judge each case against the last base that has a time for it, and did not leave it undecided."""
         remaining = set(self._stored.of_group(self._group(head)))
         for base in self._bases(head):
             if not remaining:
                 return
-            cases = self._confirm(base, head, remaining)
-            if head == self._head:
-                self._summary.undecided += undecided(cases)
-            self._alert(base, head, cases)
-            remaining = {series for series, case in cases.items() if case.base_value is None}
+            carried = self._left_undecided(base, remaining)
+            parts = {base: remaining.difference(*carried.values()), **carried}
+            remaining = {series for older, part in parts.items() for series in self._judge(older, head, part)}
         if remaining and head == self._head and self._summary.base:
             self._summary.notes.append(f"No earlier time to compare with: {counted(len(remaining), 'case')}.")
+
+    def _left_undecided(self, night: str, wanted: set[Series]) -> dict[str, set[Series]]:
+        """Return, by their base, the cases that looked slower that night. Its times may hold a slowdown."""
+        found: dict[str, set[Series]] = {}
+        for base in reversed(self._newest_first[self._newest_first.index(night) + 1 :]):
+            if (base, night) in self._pairs and base in self._measured:
+                cases = undecided(self._stored.measured(self._stored.compare(base, night).cases))
+                found[base] = wanted.difference(*found.values()) & set(
+                    self._alerts.uncovered(base, night, cases)
+                )
+        return found
+
+    def _judge(self, base: str, head: str, wanted: set[Series]) -> set[Series]:
+        """Confirm, bisect and alert. Return the cases that have no time at the base."""
+        cases = self._confirm(base, head, wanted) if wanted else {}
+        if head == self._head:
+            self._summary.undecided += self._alerts.uncovered(base, head, undecided(cases)).values()
+        self._alert(base, head, cases)
+        return {series for series, case in cases.items() if case.base_value is None}
 
     def _name_base(self, comparison: Comparison) -> None:
         self._summary.base = comparison.base
@@ -165,6 +186,10 @@ class Night:
                     waiting = {series: case for series, case in waiting.items() if series not in batch}
             except UnusableCode as error:
                 self._summary.notes.append(f"Suspects cannot be confirmed: {str(error).splitlines()[0]}")
+                waiting = dict(self._alerts.uncovered(base, head, waiting))
+                # No later night can settle them, and its base will hold their slowdown.
+                if slower := looking_slower(waiting):
+                    self._alerts.record(base, head, slower, paired=False)
                 break
             except OutOfTime:
                 now = self._stored.measured(self._stored.compare(base, head).cases)
@@ -175,16 +200,7 @@ class Night:
         return cases
 
     def _without_alert(self, base: str, head: str, worse: Suspects) -> Suspects:
-        """An alert that the history alone raised still needs its culprit, unless a person has closed it."""
-        machine = self._inventory.machine
-        # An alert for a fault does not cover the slowdown that may come with its fix.
-        alerted = {
-            ((case.impl, case_key(case.name, case.params)), case.verdict == "regressed")
-            for case in (self._alerts.alerted(self._summary.project, base, head).cases if worse else ())
-            if (case.machine, case.device) == (machine.name, machine.device)
-            and (case.confirmed or case.state in ("accepted", "dismissed"))
-        }
-        new = {s: case for s, case in worse.items() if (s, case.verdict == "regressed") not in alerted}
+        new = self._alerts.uncovered(base, head, worse)
         if head == self._head:
             self._summary.known += [case for series, case in confirmed(worse).items() if series not in new]
         return new
@@ -202,13 +218,15 @@ class Night:
             raise
         self._summary.skipped |= bisection.skipped
         for culprit in bisection.culprits:
-            confirmation = Confirmation(
-                base=self._newest_first[self._newest_first.index(culprit.candidates[0]) + 1],
-                commit=culprit.sha,
-                cases=[ConfirmedCase.model_validate(case, from_attributes=True) for case in culprit.cases],
-            )
-            alert = self._alerts.record(self._summary.project, confirmation).alert
-            self._summary.add_finding(Finding(**dict(culprit), alert=alert.id))
+            parent = self._newest_first[self._newest_first.index(culprit.candidates[0]) + 1]
+            by_verdict = defaultdict(list)  # Each has an alert of its own.
+            for case in culprit.cases:
+                by_verdict[verdict_of(case)].append(case)
+            for its_cases in by_verdict.values():
+                alert = self._alerts.record(parent, culprit.sha, its_cases)
+                if alert.state not in DECIDED:
+                    part = culprit.model_copy(update={"cases": its_cases})
+                    self._summary.add_finding(Finding(**dict(part), alert=alert.id))
 
     def _still_broken(self, base: str, head: str, faults: Suspects) -> list[Case]:
         """A fault may be the machine's. It is a commit's only if a pair shows it in the head alone."""

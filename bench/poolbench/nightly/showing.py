@@ -66,6 +66,7 @@ def _remarks(summary: Summary) -> list[str]:
         f"Measured {summary.measured:,} of {counted(summary.cases, 'case')}{left}, and "
         f"{counted(summary.suspects, 'suspect')} in pairs, in {summary.seconds:.0f} s.",
         *summary.notes,
+        *(f"Alert {alert}: {headline}" for alert, headline in summary.other_alerts.items()),
         *(f"Skipped {sha[:7]}: {reason.splitlines()[0]}" for sha, reason in summary.skipped.items()),
     ]
 

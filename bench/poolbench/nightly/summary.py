@@ -33,6 +33,7 @@ class Summary(BaseModel):
     unconfirmed: list[Case] = Field(default=[], description="Suspects that were not measured in pairs.")
     undecided: list[Case] = Field(default=[], description="Slower in pairs, but within their noise.")
     known: list[Case] = Field(default=[], description="Regressions that had an alert already.")
+    standing: dict[int, str] = Field(default={}, description="Headlines of slowdowns that stand, by alert.")
     faults: list[Case] = Field(default=[], description="Wrong or failed at the head.")
     skipped: dict[str, str] = Field(default={}, description="Commits that could not be measured, and why.")
     notes: list[str] = []
@@ -41,7 +42,7 @@ class Summary(BaseModel):
 
     def add_finding(self, finding: Finding) -> None:
         """Several machines may find the same commit."""
-        if same := next((found for found in self.culprits if found.candidates == finding.candidates), None):
+        if same := next((found for found in self.culprits if found.alert == finding.alert), None):
             same.cases += finding.cases
         else:
             self.culprits.append(finding)
@@ -51,9 +52,9 @@ class Summary(BaseModel):
     def outcome(self) -> Outcome:
         if self.faults:
             return "broken"
-        if self._regressions:
+        if self._regressions or self.standing:
             return "regressed"
-        if self.out_of_time or self.unconfirmed:
+        if self.out_of_time or self.unconfirmed or self.undecided:
             return "unfinished"
         return "clean" if self.base else "no_baseline"
 
@@ -74,14 +75,23 @@ class Summary(BaseModel):
             clauses.append(
                 "Unfinished" + ": the time ran out, and the next run carries on" * self.out_of_time + "."
             )
+        if self.undecided:
+            clauses.append(f"Slower, but too noisy to decide: {counted(len(self.undecided), 'case')}.")
+        if others := len(self.other_alerts):
+            clauses.append(f"Neither fixed nor accepted: {counted(others, 'alert')}.")
         total = counted(self.cases, "case")
-        doubt = f", but {len(self.undecided):,} too noisy to decide" * bool(self.undecided)
         quiet = (
-            f"No new regression in {total}{doubt}."
+            f"No new regression in {total}."
             if self.base
             else f"No baseline: {total} measured, and nothing compared."
         )
         return " ".join(clauses) or quiet
+
+    @property
+    def other_alerts(self) -> dict[int, str]:
+        """The alerts that stand, but for those of tonight's culprits."""
+        tonight = {finding.alert for finding in self.culprits}
+        return {alert: headline for alert, headline in self.standing.items() if alert not in tonight}
 
     @property
     def status(self) -> ExitStatus:

@@ -36,9 +36,13 @@ def _is_in_doubt(case: Case) -> bool:
     )
 
 
-def undecided(cases: Suspects) -> list[Case]:
-    """Return the suspects that enough pairs neither confirmed nor cleared."""
-    return [case for case in cases.values() if _is_in_doubt(case) and case.processes >= _ENOUGH_PAIRS]
+def undecided(cases: Suspects) -> Suspects:
+    """Return the suspects that pairs neither confirmed nor cleared."""
+    return {series: case for series, case in cases.items() if _is_in_doubt(case)}
+
+
+def looking_slower(cases: Suspects) -> list[Case]:
+    return [case for case in cases.values() if (case.ratio or 0) >= 1 + MIN_CHANGE]
 
 
 def confirmed(cases: Suspects) -> Suspects:
