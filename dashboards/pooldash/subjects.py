@@ -60,14 +60,12 @@ def subject_of(catalog: Catalog, run: StoredRun) -> Subject:
     return Subject(project=name, group=run.shard_group, run=None if run.shard_group else run.name)
 
 
-def latest_commit(catalog: Catalog, branch: str | None = None) -> str | None:
-    return next((sha for sha in catalog.line(branch) if sha in catalog.by_commit), None)
-
-
 def _latest(catalog: Catalog) -> dict[str, str | None]:
+    """Return the last run's branch at its newest commit. An import or a backfill may end on an older one."""
     run = next(reversed(catalog.runs.values()), None)
     if run is None:
         raise NotFound("project", "all its runs were withdrawn; measure it again with `poolbench run`")
-    if run.counts:
-        return {"head": catalog.graph.newest_first(catalog.by_commit)[0]}
-    return subject_of(catalog, run).model_dump(include={"run", "group"})
+    if not run.counts:
+        return subject_of(catalog, run).model_dump(include={"run", "group"})
+    line = catalog.branch_line(run.branch or catalog.default_branch)
+    return {"head": next(filter(catalog.is_measured, line)) if run.sha in line else run.sha}

@@ -120,6 +120,14 @@ class Catalog:
             return self.default_line
         return list(self.lineage(self.resolve(head, "head")))
 
+    def branch_line(self, branch: str) -> list[str]:
+        """Return a branch from its newest commit back, or nothing if it has not been measured."""
+        if branch == self.default_branch:
+            is_another = self.project.default_branch and not (self.tips(branch) or self.tips(None))
+            return [] if is_another else self.default_line
+        own = self._history_of(self.tips(branch))
+        return list(dict.fromkeys([*own, *self.lineage(own[-1])])) if own else []
+
     def lineage(self, start: str) -> Iterator[str]:
         """Yield `start` and its first parents. Where they are unknown, the default branch goes on by date.
 

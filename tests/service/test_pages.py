@@ -21,13 +21,13 @@ from pooldash.listing import ROWS_PER_PAGE, Listing
 from pooldash.rendering import format_speedup
 from pooldash.server import create_app, serve
 from pooldash.views.commits import COMMITS_PER_PAGE
-from pooldash.views.machines import pulse_of
 from pooldash.views.sign_in import own_page
 from pooldash.views.trends import chained
 from poolservice.alerts import list_alerts
 from poolservice.errors import InvalidInput
 from poolservice.run_format import param_text
 from poolservice.speed import speed_report
+from poolservice.status.pulse import pulse_of
 from poolservice.store.records import StoredMachine
 
 PAGES = ["/", "/commits", "/compare", "/series", "/kernels", "/alerts"]

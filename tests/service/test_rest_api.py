@@ -248,5 +248,14 @@ def test_the_manual_is_true(client):
     for path in described["paths"]:
         assert f"/{path.removeprefix('/api/v1').split('/')[1]}" in manual, path
     schemas = described["components"]["schemas"]
-    for model in ("Run", "Result", "Commit", "Machine", "Comparison", "Case"):
+    for model in (
+        "Run",
+        "Result",
+        "Commit",
+        "Machine",
+        "Comparison",
+        "Case",
+        "BranchStatus",
+        "MachineStatus",
+    ):
         assert [field for field in schemas[model]["properties"] if f"`{field}`" not in manual] == []

@@ -27,10 +27,6 @@ class CommitsAddress(Address):
     show: Literal["commits", "runs"] = "commits"
 
 
-class VerdictAddress(Subject):
-    large: int = 0
-
-
 @router.get(CommitsAddress.path)
 def commits_page(visit: Visit, address: Annotated[CommitsAddress, Query()]) -> Response:
     with visit.project(address.project) as scope:
@@ -78,7 +74,7 @@ def _runs_page(scope: Scope, address: CommitsAddress) -> Response:
 
 @router.get("/parts/verdict")
 @heavy
-def verdict_part(visit: Visit, address: Annotated[VerdictAddress, Query()]) -> Response:
+def verdict_part(visit: Visit, address: Annotated[Subject, Query()]) -> Response:
     with visit.project(address.project) as scope:
         entry = entry_of(scope, address.but(**address.or_latest(scope.catalog)), Budget(math.inf))
-        return scope.render_part("verdict_line" if address.large else "verdict_counts", entry)
+        return scope.render_part("verdict_counts", entry)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pooldash.listing import natural
-from pooldash.views.machines import commit_date
 from pooldash.visit import Scope
 from poolservice.analysis import padded
 from poolservice.analysis.judgement import Floats
@@ -20,6 +19,7 @@ from poolservice.compare.cases import cost_sign
 from poolservice.compare.plan import Point
 from poolservice.measurements import format_change
 from poolservice.run_format import LEAST_SAMPLE, Better, Status
+from poolservice.status.pulse import commit_date
 from poolservice.store.page_queries import statuses, subject_ids
 from poolservice.store.records import StoredMachine
 

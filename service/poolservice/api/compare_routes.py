@@ -1,10 +1,11 @@
-"""The endpoint for comparisons."""
+"""The endpoints for comparisons, and for the status of a branch."""
 
 from typing import Annotated
 
 from anyio import to_thread
 from fastapi import APIRouter, Query, Request, Response
 
+from poolservice.api.alert_routes import ScannedProject
 from poolservice.api.lanes import lanes
 from poolservice.api.needs import Cases, Comparisons, ReadableProject, Ref, TheStore
 from poolservice.api.replies import CSV, Format, list_reply
@@ -15,6 +16,8 @@ from poolservice.comparison import Case, Comparison, Verdict
 from poolservice.errors import InvalidInput
 from poolservice.fields import Name
 from poolservice.run_format import param_text
+from poolservice.status import branch_status
+from poolservice.status_format import BranchStatus
 
 router = APIRouter(tags=["comparisons"])
 BaseMachine = Annotated[Name | None, Query(description="Take the base from this other machine.")]
@@ -66,6 +69,17 @@ async def compare(
         return list_reply(format, shown, shown.cases, len(subjects), Case)
 
     return await to_thread.run_sync(answer, limiter=lanes(request).heavy)
+
+
+@router.get("/status")
+async def status(
+    request: Request,
+    store: TheStore,
+    project: ScannedProject,
+    branch: Annotated[Name | None, Query(description="Default: the project's default branch.")] = None,
+) -> BranchStatus:
+    """Say what stands against a branch, machine by machine."""
+    return await to_thread.run_sync(branch_status, store, project, branch, limiter=lanes(request).heavy)
 
 
 def _matching(cases: list[Case], selection: Selection, verdicts: list[Verdict] | None) -> list[Case]:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast, get_args
 
+from poolservice.alert_format import Worse
 from poolservice.catalog import Catalog
 from poolservice.compare.cases import CaseList, Finding
 from poolservice.compare.doubts import doubts
@@ -11,11 +12,11 @@ from poolservice.compare.evidence import Findings, findings_of
 from poolservice.compare.phrases import counted
 from poolservice.compare.plan import Plan
 from poolservice.compare.report import build_comparison, changed_versions, qualify
-from poolservice.comparison import MachineBaseline, Verdict
+from poolservice.comparison import MachineBaseline, Outcome
 from poolservice.store.reader import Reader
 from poolservice.store.records import StoredRun
 
-BAD_NEWS: tuple[Verdict, ...] = ("wrong", "failed", "regressed")
+BAD_NEWS: tuple[Worse, ...] = get_args(Worse)
 _CASES_KEPT = 200_000
 
 
@@ -30,10 +31,10 @@ class MachineReport(NamedTuple):
 class BadCase(NamedTuple):
     """The last three are set if it regressed."""
 
-    verdict: Verdict
-    base_sha: str | None
-    change: float  # The log of the ratio of costs.
-    threshold: float  # A log too.
+    verdict: Worse
+    base_sha: str | None = None
+    change: float = 0  # The log of the ratio of costs.
+    threshold: float = 0  # A log too.
 
 
 class BadNews(NamedTuple):
@@ -43,6 +44,7 @@ class BadNews(NamedTuple):
     paired_changes: dict[
         str | None, dict[int, float]
     ]  # By base and series: what pairs decided, as a `change`.
+    outcome: Outcome
     headline: str
     doubts: list[str]  # Why it would not be clean, even without its bad cases.
 
@@ -86,6 +88,7 @@ def _bad_news(reader: Reader, catalog: Catalog, plan: Plan) -> BadNews:
     report = machine_report(reader, catalog, plan, with_peers=False)
     head = catalog.revision(plan.runs[0].sha)
     found = build_comparison("", head, [report.machine], [report.cases], [], expects_every_case=True)
+    found = qualify(found, report.lack, {})
     reasons = doubts(found.cases, expects_every_case=True) if found.base else ["there is no baseline"]
     return BadNews(
         cases={
@@ -101,17 +104,17 @@ def _bad_news(reader: Reader, catalog: Catalog, plan: Plan) -> BadNews:
             }
             for base, findings in report.findings.paired.items()
         },
-        headline=qualify(found, report.lack, {}).headline,
+        outcome=found.outcome,
+        headline=found.headline,
         doubts=[report.lack, *reasons] if report.lack else reasons,
     )
 
 
 def _bad_case(finding: Finding) -> BadCase:
+    verdict = cast(Worse, finding.verdict)
     if (judged := finding.judgement) is None:
-        return BadCase(finding.verdict, None, 0, 0)
-    return BadCase(
-        finding.verdict, finding.base_sha, math.log(judged.ratio), math.log1p(judged.threshold or 0)
-    )
+        return BadCase(verdict)
+    return BadCase(verdict, finding.base_sha, math.log(judged.ratio), math.log1p(judged.threshold or 0))
 
 
 def _lack(reader: Reader, catalog: Catalog, plan: Plan) -> str | None:

@@ -25,7 +25,6 @@ class Pulse(NamedTuple):
     usual_gap_s: float | None
     is_silent: bool
     is_retired: bool = False  # All its series are archived.
-    commit_time: datetime | None = None  # Of the newest commit that it measured.
 
 
 def pulses(reader: Reader, catalog: Catalog, now: float) -> list[Pulse]:
@@ -40,8 +39,6 @@ def pulses(reader: Reader, catalog: Catalog, now: float) -> list[Pulse]:
     for machine_id, own in runs.items():
         times = sorted(_time_of_work(catalog, run, successors) for run in own)
         pulse = pulse_of(catalog.machines[machine_id], times, now)
-        if dates := [date for run in own if (date := commit_date(catalog, run)) is not None]:
-            pulse = pulse._replace(commit_time=datetime.fromtimestamp(max(dates), UTC))
         found.append(pulse._replace(is_silent=False, is_retired=True) if machine_id in retired else pulse)
     return sorted(found, key=lambda pulse: (pulse.is_silent, not pulse.is_retired, pulse.last), reverse=True)
 
