@@ -37,6 +37,6 @@ class Settings:
     def command_for(self, command: Sequence[str], label: str, device: str) -> str:
         """Return a shell command that measures one case again."""
         module = ["--module", self.module] if self.module else []
-        return shlex.join(
-            ["poolbench", *command, *module, "--suite", self.suite, "--device", device, "-k", label]
-        )
+        machine = ["--machine", self.machine] if self.machine else []
+        options = [*module, *machine, "--suite", self.suite, "--device", device]
+        return shlex.join(["poolbench", *command, *options, "-k", label])

@@ -132,8 +132,10 @@ class Listing(Generic[Row]):
 
     def _matching_word(self, word: str) -> Mask:
         # "stride=2" is looked for with its axis, and "float" in the values alone.
-        texts = self._lowered if "=" in word else (text.lower() for _, text in self._pairs)
-        return self._having([code for code, text in enumerate(texts) if word in text])
+        texts = self._lowered if "=" in word else [text.lower() for _, text in self._pairs]
+        # As with `-k`, a whole value matches only itself: float16 is not bfloat16.
+        whole = [code for code, text in enumerate(texts) if word == text]
+        return self._having(whole or [code for code, text in enumerate(texts) if word in text])
 
     def select(self, address: Filtered) -> tuple[Mask, list[Menu]]:
         """Terms on one axis widen a selection; further axes and words narrow it."""
