@@ -107,7 +107,7 @@ def test_a_backup_restores_every_row_to_either_kind(filled, database_url, postgr
                 add(restored, 7, 6, matrix(7), project="another")
 
 
-def test_moving_leaves_the_old_database(filled, database_url, postgres):
+def test_moving_leaves_the_old_database_readable(filled, database_url, postgres):
     before = rows(filled)
     with postgres.database() as target:
         db(database_url, "move", target)

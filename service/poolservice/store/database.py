@@ -6,6 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from stat import S_IMODE, S_IROTH, S_IWGRP, S_IWOTH
 from threading import Lock
@@ -36,6 +37,8 @@ _ENGINE_OPTIONS: dict[str, Any] = {
     "pool_size": 10,
     "max_overflow": 20,
 }
+_ALL_WRITERS = -1  # A lock that all writers share. The keys of named locks are not negative.
+_MOVED = "it was moved with `poolbench db move` and takes no more writes; set POOLBENCH_DB to the new one"
 _PARAMETERS_PER_QUERY = 900  # Under the limit of every SQLite and Postgres.
 
 Item = TypeVar("Item")
@@ -111,11 +114,26 @@ class Database:
     def writing(self, lock: str) -> Iterator[sa.Connection]:
         """Yield a transaction that takes turns with other writers that name the same lock."""
         key = zlib.crc32(lock.encode())
+        locking = f"SELECT pg_advisory_xact_lock_shared({_ALL_WRITERS}), pg_advisory_xact_lock({key})"
         # Threads queue here, where they hold no connection. SQLite's own waiting polls, and is not fair.
         with (
             self._turns[0 if self._is_sqlite else key],
-            self._transaction("BEGIN IMMEDIATE", f"SELECT pg_advisory_xact_lock({key})") as connection,
+            self._transaction("BEGIN IMMEDIATE", locking) as connection,
         ):
+            yield connection
+
+    @contextmanager
+    def closing_for_writes(self) -> Iterator[sa.Connection]:
+        """Yield the last state of the database. Writers wait, and are refused if the block succeeds.
+
+        Triggers refuse them, so that a server of an older version is stopped too.
+        """
+        with self._transaction(
+            "BEGIN IMMEDIATE", f"SELECT pg_advisory_xact_lock({_ALL_WRITERS})"
+        ) as connection:
+            tables = [name for name in sa.inspect(connection).get_table_names() if name in metadata.tables]
+            for statement in (_sqlite_refusals if self._is_sqlite else _postgres_refusals)(tables):
+                connection.exec_driver_sql(statement)
             yield connection
 
     @contextmanager
@@ -137,7 +155,7 @@ class Database:
         # SQLite reports a damaged or foreign file as a bare DatabaseError. After a failover,
         # Postgres may be read-only, which is an InternalError.
         kinds = (self._driver.OperationalError, self._driver.InternalError)
-        return isinstance(cause, kinds) or type(cause) is self._driver.DatabaseError
+        return isinstance(cause, kinds) or type(cause) is self._driver.DatabaseError or str(cause) == _MOVED
 
     def _migrate(self) -> None:
         with self.reading() as connection:
@@ -145,6 +163,27 @@ class Database:
                 return
         with self.writing("migrations") as connection:
             migrate(connection, "head")
+
+
+def _sqlite_refusals(tables: Sequence[str]) -> Iterator[str]:
+    for table, event in product(tables, ("INSERT", "UPDATE", "DELETE")):
+        yield (
+            f"CREATE TRIGGER IF NOT EXISTS moved_{event}_{table} BEFORE {event} ON {table} "
+            f"BEGIN SELECT RAISE(ABORT, '{_MOVED}'); END"
+        )
+
+
+def _postgres_refusals(tables: Sequence[str]) -> Iterator[str]:
+    yield "DROP FUNCTION IF EXISTS poolbench_moved CASCADE"
+    yield (
+        "CREATE FUNCTION poolbench_moved() RETURNS trigger LANGUAGE plpgsql "
+        f"AS $$ BEGIN RAISE read_only_sql_transaction USING MESSAGE = '{_MOVED}'; END $$"
+    )
+    for table in tables:
+        yield (
+            f"CREATE TRIGGER moved BEFORE INSERT OR UPDATE OR DELETE ON {table} "
+            "EXECUTE FUNCTION poolbench_moved()"
+        )
 
 
 def migrate(connection: sa.Connection, revision: str) -> None:

@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -29,24 +30,51 @@ def back_up(url: str, file: Path) -> int:
 
 def copy_database(source_url: str, target_url: str) -> int:
     """Fill an empty database, wholly or not at all, and leave the source as it is. Count the results."""
-    with closing(Database(source_url, must_exist=True, as_found=True)) as source, source.reading() as reading:
-        revision = revision_of(reading)
-        if revision is None:
-            raise InvalidInput(source.label, "this is not a poolbench database")
-        with closing(Database(target_url, as_found=True)) as target, target.writing("migrations") as writing:
-            copied = {
-                table.name: _copy(table, reading, writing) for table in _lay_out(target, writing, revision)
-            }
-    return copied["results"]
+    with _opened(source_url, target_url) as (source, target), source.reading() as reading:
+        return _fill(target, reading)
+
+
+def move_database(source_url: str, target_url: str) -> int:
+    """Copy a database and close it for writes, so that no run can land in it afterwards."""
+    with _opened(source_url, target_url) as (source, target), source.closing_for_writes() as reading:
+        return _fill(target, reading)
+
+
+@contextmanager
+def _opened(source_url: str, target_url: str) -> Iterator[tuple[Database, Database]]:
+    """Refuse what cannot work before any writer has to wait."""
+    with closing(Database(source_url, must_exist=True, as_found=True)) as source:
+        with source.reading() as reading:
+            if revision_of(reading) is None:
+                raise InvalidInput(source.label, "this is not a poolbench database")
+        with closing(Database(target_url, as_found=True)) as target:
+            if target.label == source.label:
+                raise Conflict(target.label, "this is the source; name an empty database")
+            with target.reading() as reading:
+                _empty_tables(target, reading)
+            yield source, target
+
+
+def _fill(target: Database, source: sa.Connection) -> int:
+    with target.writing("migrations") as writing:
+        tables = _lay_out(target, writing, str(revision_of(source)))
+        return {table.name: _copy(table, source, writing) for table in tables}["results"]
+
+
+def _empty_tables(target: Database, connection: sa.Connection) -> sa.MetaData | None:
+    """Return the tables that a server has made, if one was started on the target."""
+    if revision_of(connection) is None:
+        return None
+    found = sa.MetaData()
+    found.reflect(connection, only=lambda name, _: name in schema.metadata.tables)
+    if any(connection.execute(sa.select(table).limit(1)).first() for table in found.sorted_tables):
+        raise Conflict(target.label, "it holds runs, tokens or webhooks already; name an empty database")
+    return found
 
 
 def _lay_out(target: Database, connection: sa.Connection, revision: str) -> list[sa.Table]:
     """Make the tables as they were at the source's revision. The target migrates when it is next opened."""
-    if revision_of(connection):  # A server has been started on it.
-        found = sa.MetaData()
-        found.reflect(connection, only=lambda name, _: name in schema.metadata.tables)
-        if any(connection.execute(sa.select(table).limit(1)).first() for table in found.sorted_tables):
-            raise Conflict(target.label, "it holds runs, tokens or webhooks already; name an empty database")
+    if found := _empty_tables(target, connection):
         if connection.dialect.name == "postgresql":  # The source may be this very database.
             connection.exec_driver_sql("SET LOCAL lock_timeout = '10s'")
         found.drop_all(connection)
