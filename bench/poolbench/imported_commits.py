@@ -6,8 +6,9 @@ from itertools import takewhile
 from poolbench.git import Repository
 from poolbench.workspace import Workspace
 from poolservice import limits
-from poolservice.importers.building import format_of
-from poolservice.run_format import Ancestor, Commit, Run
+from poolservice.importers.building import ImportedRun, format_of
+from poolservice.importers.options import ImportOptions
+from poolservice.run_format import Ancestor, Commit
 
 OTHER_BRANCH = "(other)"
 _SHAS_PER_CALL = 1000
@@ -19,12 +20,12 @@ class ImportedCommits:
     """Reads the default branch from git at once, however many of its commits were measured."""
 
     def __init__(
-        self, workspace: Workspace, told: Mapping[str, Commit], ref: str | None, branch: str | None
+        self, workspace: Workspace, told: Mapping[str, Commit], ref: str | None, options: ImportOptions
     ) -> None:
-        """`ref` is what the user called the commit, and `branch` overrides git's."""
+        """`ref` is what the user called the commit, and the `options` override git."""
         self._repository = repository = workspace.repository
         self._ref = ref
-        self._branch = branch
+        self._branch = options.branch
         self._known = _known(repository, list(told)) if repository else set()
         self.unknown = [sha for sha, commit in told.items() if sha not in self._known and not commit.parents]
         self._line: list[Ancestor] = []  # The default branch, from its newest measured commit to its oldest.
@@ -34,13 +35,14 @@ class ImportedCommits:
             # Without a file, the workspace would answer for the built-in suites.
             default = workspace.default_branch if workspace.has_file else repository.guess_default_branch()
             self._default_branch = default
-            about = {"default_branch": default, "repository": repository.web_address()}
+            about = {"default_branch": default, "repository": options.repository or repository.web_address()}
             self._about_project = {key: value for key, value in about.items() if value}
             if default and len(self._known) > 1:
                 self._line = _measured_stretch(repository, default, self._known)
         self._places = {commit.sha: place for place, commit in enumerate(self._line)}
+        self.has_links = "repository" in self._about_project
 
-    def with_ancestry(self, run: Run) -> Run:
+    def with_ancestry(self, run: ImportedRun) -> ImportedRun:
         told = run.commit
         if told is None or told.parents or format_of(run) is None:
             return run

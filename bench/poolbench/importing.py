@@ -15,10 +15,10 @@ from poolbench.workspace import Workspace
 from poolservice.compare.report import counted
 from poolservice.errors import InvalidInput
 from poolservice.importers.batch import Batch, open_batch
+from poolservice.importers.building import ImportedRun
 from poolservice.importers.options import checked_options
 from poolservice.importers.report import ImportReport
 from poolservice.importers.sources import LOCAL_LIMITS
-from poolservice.run_format import Run
 
 
 class Importer:
@@ -32,7 +32,7 @@ class Importer:
             raise ToolError(f"--{error.place.partition('[')[0]}: {error.cause}") from None
 
     @contextmanager
-    def reading(self, files: Sequence[Path]) -> Iterator[tuple[Batch, Iterator[Run]]]:
+    def reading(self, files: Sequence[Path]) -> Iterator[tuple[Batch, Iterator[ImportedRun]]]:
         """Read and check all files. Yield their runs with what git knows of their commits."""
         workspace = self.workspace
         is_named = self._options.project or not workspace.has_file
@@ -40,7 +40,9 @@ class Importer:
         with open_batch(self._options, LOCAL_LIMITS, self._find, project) as batch:
             for path in files:
                 batch.read_path(Path("/dev/stdin") if str(path) == "-" else path)
-            commits = ImportedCommits(workspace, batch.commits, self._ref, self._options.branch)
+            commits = ImportedCommits(workspace, batch.commits, self._ref, self._options)
+            if not commits.has_links:
+                batch.note_missing_links()
             if commits.unknown:
                 cause = "git does not know the commit here, so its date gives it its place in the history"
                 batch.report.note(cause, commits.unknown[0][:12], len(commits.unknown))
@@ -52,7 +54,7 @@ class Importer:
 
 
 def store_runs(
-    workspace: Workspace, db: str | None, server: str | None, batch: Batch, runs: Iterable[Run]
+    workspace: Workspace, db: str | None, server: str | None, batch: Batch, runs: Iterable[ImportedRun]
 ) -> int:
     """Return how many runs were new."""
     # A dry run loads neither SQLAlchemy nor httpx.
@@ -76,10 +78,10 @@ def store_runs(
         )
 
 
-def print_runs(runs: Iterable[Run]) -> None:
+def print_runs(runs: Iterable[ImportedRun]) -> None:
     sys.stdout.write("[")
     for index, run in enumerate(runs):
-        sys.stdout.write(",\n" * bool(index) + run.to_json())
+        sys.stdout.write(",\n" * bool(index) + run.plain().to_json())
     print("]", flush=True)
 
 

@@ -113,10 +113,10 @@ def test_a_grown_asv_folder_adds_only_what_is_new(store, tmp_path):
 
 
 @on_sqlite
-def test_a_grown_data_js_adds_its_new_runs_and_a_deleted_one_stays_away(store, tmp_path):
+def test_a_grown_data_js_adds_its_new_runs_and_a_withdrawn_one_stays_away(store, tmp_path):
     entries = [action_entry(number, [("a", 1 + number, "s")]) for number in range(3)]
     runs, _ = read(write(tmp_path / "data.js", data_js(entries[:2])), store=store)
-    store.withdraw_run("p", runs[0].id, erase=True)
+    store.withdraw_run("p", runs[0].id)
     rerun = entries[1] | {"date": entries[2]["date"] + 1}
     assert read(write(tmp_path / "data.js", data_js([*entries, rerun])), store=store)[1].created == 2
     assert stored(store) == {("a",): [(sha(1), [2, 2]), (sha(2), [3])]}

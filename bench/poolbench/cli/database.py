@@ -67,12 +67,11 @@ def restore(file: Annotated[Path, Argument(help="A backup.")], db: options.Db = 
 
 @database.command()
 def move(to: Annotated[str, Argument(help="The URL of an empty database.")], db: options.Db = None) -> None:
-    """Copy everything to another database, such as from SQLite to Postgres."""
-    from poolservice.store.transfer import copy_database
+    """Move everything to another database, such as from SQLite to Postgres. The server may keep running."""
+    from poolservice.store.transfer import move_database
 
-    print(
-        f"Copied {copy_database(_url(db), to):,} results. The old database is unchanged; now set POOLBENCH_DB"
-    )
+    moved = move_database(_url(db), to)
+    print(f"Moved {moved:,} results. The old database takes no more writes; now set POOLBENCH_DB")
 
 
 @database.command()
@@ -93,15 +92,18 @@ def thin(
 
 @database.command()
 def withdraw(
-    run: RunId,
-    delete: Annotated[bool, Option("--delete", help="Also erase its results, for good.")] = False,
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="The runs' ids.")],
+    delete: Annotated[bool, Option("--delete", help="Also erase their results, for good.")] = False,
     project: Project = None,
     db: options.Db = None,
 ) -> None:
-    """Take a bad run out of every verdict, history and alert."""
+    """Take bad runs out of every verdict, history and alert."""
+    from poolservice.compare.report import counted
+
     with _opened(db, project) as (store, project):
-        store.withdraw_run(project, run, erase=delete)
-    print("Deleted the run" if delete else "Withdrew the run. `poolbench db reinstate` brings it back")
+        store.withdraw_run(project, *runs, erase=delete)
+    done = counted(len(runs), "run")
+    print(f"Deleted {done}" if delete else f"Withdrew {done}. `poolbench db reinstate` brings one back")
 
 
 @database.command()

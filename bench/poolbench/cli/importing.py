@@ -32,6 +32,10 @@ def import_results(
         str | None, Option(metavar="DATE", help="The date of --commit, where git cannot say.")
     ] = None,
     branch: Annotated[str | None, Option(metavar="NAME", help="Default: the file's, or git's.")] = None,
+    repository: Annotated[
+        str | None,
+        Option(metavar="URL", help="Its web page, for links to commits. Default: git's, or the file's."),
+    ] = None,
     clean: Annotated[bool, Option("--clean", help="Count the results though the tree was dirty.")] = False,
     machine: Annotated[str | None, Option(metavar="NAME", help="Default: the file's.")] = None,
     device: Annotated[str | None, Option(metavar="NAME", help="Default: the file's, or cpu.")] = None,
@@ -72,6 +76,7 @@ def import_results(
         parent=parent or [],
         time=time,
         branch=branch,
+        repository=repository and repository.removesuffix("/"),
         clean=clean,
         machine=machine,
         device=device,

@@ -64,6 +64,7 @@ async def import_results(
         with open_batch(options, UPLOAD_LIMITS) as batch:
             batch.read_upload("body", Path(body.name))
             batch.require_runs()
+            batch.note_missing_links()
             if not dry_run:
                 batch.report.created = add_imported(store, batch.runs())
             return batch.report

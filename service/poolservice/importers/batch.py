@@ -13,9 +13,11 @@ from typing import BinaryIO
 
 from poolservice.errors import InvalidInput, TooLarge
 from poolservice.importers import building
+from poolservice.importers.building import ImportedRun
 from poolservice.importers.choices import FormatName
 from poolservice.importers.drafts import Draft, Row
 from poolservice.importers.fitting import storable
+from poolservice.importers.formats import asv
 from poolservice.importers.json_stream import Record
 from poolservice.importers.options import ImportOptions
 from poolservice.importers.recognition import reading
@@ -51,6 +53,8 @@ class Batch:
         self._find = cache(find)
         self._project = project
         self._rows = 0
+        self._asv_config: Source | None = None
+        self._has_repository = bool(options.repository)
         self._waiting: dict[tuple[str, str, int], tuple[float, int]] = {}  # Each run's date and offset.
 
     def read_path(self, path: Path) -> None:
@@ -66,13 +70,30 @@ class Batch:
             causes = "; ".join(f"{note.cause} ({note.first})" for note in self.report.notes[:3])
             raise InvalidInput("nothing to import", causes or "these files hold no results")
 
-    def runs(self) -> Iterator[Run]:
+    def runs(self) -> Iterator[ImportedRun]:
         """Yield the runs, oldest commit first, so that whoever reads meanwhile sees a history grow."""
+        of_asv = self._asv_repository()
         for _, offset in sorted(self._waiting.values()):
             self._spool.seek(offset)
-            yield pickle.load(self._spool)
+            run: ImportedRun = pickle.load(self._spool)
+            own = run.repository or (of_asv if building.format_of(run) == "asv" else None)
+            yield run.model_copy(update={"repository": self._options.repository or own})
 
-    def _read(self, sources: list[Source]) -> None:
+    def note_missing_links(self) -> None:
+        if self.commits and not (self._has_repository or self._asv_repository()):
+            cause = "No repository is named, so this import gives commits no links; see --repository"
+            self.report.note(cause, next(iter(self.commits))[:12])
+
+    def _asv_repository(self) -> str | None:
+        return building.web_address(asv.repository_in(self._asv_config)) if self._asv_config else None
+
+    def _read(self, found_sources: list[Source]) -> None:
+        sources = []
+        for source in found_sources:
+            if source.name.name == asv.CONFIG_NAME:
+                self._asv_config = source
+            else:
+                sources.append(source)
         usual = for_committed = self._options
         if usual.commit and self._is_history(sources):
             self.report.note(
@@ -82,6 +103,8 @@ class Batch:
         for source in sources:
             with reading(source, usual) as (format, found):
                 self.report.files[format] = self.report.files.get(format, 0) + 1
+                if format == "asv":
+                    self._asv_config = self._asv_config or asv.config_of(source)
                 maker = ResultMaker(_name(source), usual, self.report)
                 for item in found:
                     options = for_committed if _commit_of(item) else usual
@@ -148,6 +171,7 @@ class Batch:
         )
         pickle.dump(run, self._spool)
         self.projects.add(run.project)
+        self._has_repository |= bool(run.repository)
         self.report.runs, self.report.commits = len(self._waiting), len(self.commits)
 
     def _counted(self, rows: Iterable[Row]) -> Iterator[Row]:

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from hashlib import blake2b
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from poolservice import limits
 from poolservice.errors import InvalidInput
-from poolservice.fields import WebAddress
+from poolservice.fields import Name, WebAddress
 from poolservice.importers.choices import FormatName
 from poolservice.importers.drafts import Origin
 from poolservice.importers.fitting import fitted_name, storable
@@ -25,6 +25,15 @@ _CONTENT_ID = re.compile(r"import-(?P<format>[a-z0-9-]+)-(?P<content>[0-9a-f]{16
 _PART_BYTES = limits.BODY_BYTES * 3 // 4  # The rest is for ancestors.
 _SAMPLE_BYTES = 25
 _WEB_ADDRESS = TypeAdapter(WebAddress)
+
+
+class ImportedRun(Run):
+    """A run on its way from a file to a store, which may be a server's."""
+
+    benchmark_versions: Annotated[dict[Name, Name], Field(max_length=limits.RESULTS_PER_RUN)] | None = None
+
+    def plain(self) -> Run:
+        return Run.model_construct(**{field: getattr(self, field) for field in Run.model_fields})
 
 
 def content_id(format: FormatName, content: Iterable[bytes], commit: str = "") -> str:
@@ -68,7 +77,9 @@ def overridden(origin: Origin, options: ImportOptions) -> Origin:
     )
 
 
-def built_runs(format: FormatName, origin: Origin, results: Sequence[dict[str, Any]]) -> Iterator[Run]:
+def built_runs(
+    format: FormatName, origin: Origin, results: Sequence[dict[str, Any]]
+) -> Iterator[ImportedRun]:
     """Yield one run, or its shards if it is too large for one upload."""
     if not origin.project:
         raise InvalidInput("", "it names no project. Give --project NAME")
@@ -87,20 +98,24 @@ def built_runs(format: FormatName, origin: Origin, results: Sequence[dict[str, A
         "dirty": origin.dirty,
         "machine": {"name": origin.machine, "device": origin.device},
         "versions": dict(islice(versions, limits.ENTRIES_PER_MAP)),
-        "repository": _web_address(origin.repository),
+        "repository": web_address(origin.repository),
     }
     parts = list(_parts(results))
     group = _run_id(format, origin, results) if len(parts) > 1 else None
     for part in parts:
-        named = {"id": _run_id(format, origin, part), "group": group, "results": part}
-        yield Record("", outline | named).checked(Run)
+        named: dict[str, Any] = {"id": _run_id(format, origin, part), "group": group, "results": part}
+        known = origin.benchmark_versions.keys() & {result["name"] for result in part}
+        named["benchmark_versions"] = {
+            name: origin.benchmark_versions[name] for name in sorted(known)
+        } or None
+        yield Record("", outline | named).checked(ImportedRun)
 
 
-def overridden_run(record: Record, options: ImportOptions) -> Run:
+def overridden_run(record: Record, options: ImportOptions) -> ImportedRun:
     """Return one of our own run documents. Under another commit or machine it is another run."""
     if isinstance(record.value, dict) and options.project:
         record.value["project"] = options.project
-    run = record.checked(Run)
+    run = record.checked(ImportedRun)
     told = Origin(
         **(run.commit.model_dump(include={"time", "subject", "branch"}) if run.commit else {}),
         commit=run.commit.sha if run.commit else None,
@@ -126,7 +141,7 @@ def overridden_run(record: Record, options: ImportOptions) -> Run:
             "branch": chosen.branch,
         }
         document["commit"] = kept | changes
-    return record._replace(value=document).checked(Run)
+    return record._replace(value=document).checked(ImportedRun)
 
 
 def _run_id(format: FormatName, origin: Origin, results: Sequence[dict[str, Any]]) -> str:
@@ -155,7 +170,7 @@ def _parts(results: Sequence[dict[str, Any]]) -> Iterator[Sequence[dict[str, Any
     yield results[start:]
 
 
-def _web_address(text: str | None) -> str | None:
+def web_address(text: str | None) -> str | None:
     try:
         return _WEB_ADDRESS.validate_python(text.removesuffix("/").removesuffix(".git")) if text else None
     except ValidationError:

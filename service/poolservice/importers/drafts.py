@@ -53,6 +53,7 @@ class Origin:
     machine: str | None = None
     device: str | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
+    benchmark_versions: Mapping[str, str] = field(default_factory=dict)  # Of each benchmark's own code.
     repository: str | None = None
     project: str | None = None
     label: str = ""  # Tells apart two runs that measured the very same values.

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from poolservice import limits
 from poolservice.errors import InvalidInput
-from poolservice.fields import Name, Sha, Time
+from poolservice.fields import Name, Sha, Time, WebAddress
 from poolservice.importers.choices import DecimalMark, FormatName
 
 _Rules = Annotated[list[Name], Field(max_length=limits.ENTRIES_PER_MAP)]
@@ -21,6 +21,7 @@ class ImportOptions(BaseModel):
     parent: list[Sha] = Field(default=[], max_length=limits.PARENTS_PER_COMMIT, description="Of `commit`.")
     time: Time | None = Field(default=None, description="Of `commit`.")
     branch: Name | None = None
+    repository: WebAddress | None = Field(default=None, description="Its web page, for links to commits.")
     clean: bool = Field(default=False, description="Count the results though the tree was dirty.")
     machine: Name | None = None
     device: Name | None = None

@@ -59,12 +59,14 @@ class Source:
             encoding = json.detect_encoding(file.read(4))
         return self.path.open(encoding=encoding)
 
-    def one_folder_up(self, name: str) -> "Source | None":
-        shown = self.name.parent.parent / name
+    def above(self, folders: int, name: str) -> "Source | None":
+        """Return the file of this name so many folders above this one's own."""
+        up = PurePosixPath(*[".."] * (folders + 1), name)
+        shown = PurePosixPath(os.path.normpath(self.name / up))
         if self.archive is not None:
-            path = self.archive.get(shown)
+            path = self.archive.get(PurePosixPath(*self.name.parts[: -folders - 1], name))
         else:
-            path = Path(os.path.abspath(self.name)).parent.parent / name  # noqa: PTH100 (keeps links)
+            path = Path(os.path.abspath(shown))  # noqa: PTH100 (keeps links)
         return Source(shown, path, self.limits) if path and path.is_file() else None
 
 

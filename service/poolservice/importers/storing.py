@@ -11,9 +11,10 @@ import numpy as np
 from poolservice import limits
 from poolservice.catalog import catalog_of
 from poolservice.errors import Conflict, NotFound
-from poolservice.importers.building import content_of, format_of, is_same_commit
+from poolservice.importers.building import ImportedRun, content_of, format_of, is_same_commit
+from poolservice.importers.formats.asv import VERSION_AXES, at_version, without_version
 from poolservice.run_format import Ancestor, Result, Run, case_key, param_text
-from poolservice.store import Store
+from poolservice.store import Store, upkeep
 from poolservice.store.records import StoredRun
 
 # These files get added to, or copy from a store, so they may repeat some results of an earlier import.
@@ -22,19 +23,22 @@ _SHORT_DIGITS = 7  # Fewer may well start another commit too.
 _BATCH_BYTES = limits.BODY_BYTES // 16  # Small enough to be stored well within a request's time.
 
 
-def add_imported(store: Store, runs: Iterable[Run]) -> int:
-    """Store each run whole, and return how many were new."""
+def add_imported(store: Store, runs: Iterable[ImportedRun]) -> int:
+    """Store each run whole, and return how many were new. One that was deleted is new again."""
     before: dict[str, _Stored] = {}
     created = 0
-    for run in runs:
+    for imported in runs:
+        if imported.project not in before:
+            before[imported.project] = _Stored(store, imported.project)
+        stored = before[imported.project]
+        run = stored.with_version_axes(imported)
         if format_of(run) is None:
+            stored.make_room_for(run)
             created += store.add_run(run)
             continue
-        if run.project not in before:
-            before[run.project] = _Stored(store, run.project)
-        stored = before[run.project]
         run = stored.with_longest_shas(run)
         if results := stored.news_in(run):
+            stored.make_room_for(run)
             # The id stands for the results, so only what git or the options added can differ.
             with suppress(Conflict):
                 created += store.add_run(_dated(run).model_copy(update={"results": results}))
@@ -75,14 +79,49 @@ class _Stored:
         self._ancestry: list[Ancestor] = []
         self._longer: dict[str, str] = {}
         self._branches: dict[int, str] = {}
+        self._newest_repeated: Run | None = None
+        self._deleted: set[str] = set()
+        self._deleted_shas: set[str | None] = set()
+        self._plain_versions: dict[str, str] = {}
         with suppress(NotFound), store.reader() as reader:
             catalog = catalog_of(reader, project)
             nodes = catalog.graph.nodes
             for sha in {*nodes, *(parent for node in nodes.values() for parent in node.parents)}:
                 self._shas[sha[:_SHORT_DIGITS]].append(sha)
+            self._deleted = upkeep.deleted_runs(reader.connection, catalog.project.id)
             for run in (*catalog.runs.values(), *catalog.withdrawn.values()):
                 machine = catalog.machines[run.machine_id]
-                self._by_origin[run.sha, run.dirty, machine.name, machine.device].append(run)
+                if run.name in self._deleted:
+                    self._deleted_shas.add(run.sha)
+                else:
+                    self._by_origin[run.sha, run.dirty, machine.name, machine.device].append(run)
+
+    def make_room_for(self, run: Run) -> None:
+        sha = run.commit.sha if run.commit else None
+        if run.id in self._deleted or sha in self._deleted_shas:
+            upkeep.forget_deleted(self._store.database, self._project, run.id, sha)
+
+    def with_version_axes(self, run: ImportedRun) -> Run:
+        """Keep each version of a benchmark in series of its own, whenever and in whatever order it comes.
+
+        A file gives an axis to the versions that are old today. But the series without one hold the version
+        that was current at the first import.
+        """
+        if not (versions := run.benchmark_versions):
+            return run.plain()
+        told = [(result, versions.get(result.name)) for result in run.results]
+        current = {r.name: v for r, v in told if v and without_version(r.params, v) == r.params}
+        if not self._plain_versions or current.keys() - self._plain_versions.keys():
+            self._plain_versions = upkeep.plain_versions(self._store.database, self._project, current)
+        results = []
+        for result, version in told:
+            params = without_version(result.params, version) if version else result.params
+            if version and version != self._plain_versions.get(result.name):
+                params = at_version(params, version)
+            results.append(
+                result if params == result.params else result.model_copy(update={"params": params})
+            )
+        return run.plain().model_copy(update={"results": results})
 
     def with_longest_shas(self, run: Run) -> Run:
         """Outside a clone a short SHA stays short. It is still the commit that the full one names."""
@@ -107,6 +146,8 @@ class _Stored:
 
     def learn_from(self, run: Run) -> None:
         """Take note of a run that is stored already. Its first import may have lacked git, or an option."""
+        if run.repository or run.default_branch:
+            self._newest_repeated = run
         if run.commit:
             self._ancestry += [run.commit, *run.ancestors]
             if branch := run.commit.branch:
@@ -116,6 +157,8 @@ class _Stored:
     def save_lessons(self) -> None:
         if self._ancestry or self._longer:
             self._store.add_ancestry(self._project, self._ancestry, self._longer, self._branches)
+        if self._newest_repeated:
+            upkeep.describe_again(self._store.database, self._newest_repeated)
 
     def _names_of(self, sha: str) -> list[str]:
         alike = self._shas.get(sha[:_SHORT_DIGITS], ())
@@ -139,7 +182,7 @@ def _gist(result: Result, format: str | None) -> Hashable:
     if format == "asv":  # Its unit and the names of its axes come from benchmarks.json, which changes.
         case = (
             result.name,
-            *(param_text(value) for axis, value in result.params.items() if axis != "version"),
+            *(param_text(value) for axis, value in result.params.items() if axis not in VERSION_AXES),
         )
     # Medians, because the store may have thinned the samples since.
     medians = (np.float32(median(np.array(process, np.float32).tolist())) for process in result.samples)

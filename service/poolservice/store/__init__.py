@@ -42,12 +42,12 @@ class Store:
         """Add what git has told since: also the `longer` form of short SHAs, and `branches` by run."""
         upkeep.add_ancestry(self.database, project, commits, longer or {}, branches or {})
 
-    def withdraw_run(self, project: str, run_id: str, *, erase: bool = False) -> None:
-        """Take a run out of every verdict and history. Unless it is erased, it can be reinstated."""
-        upkeep.set_withdrawn(self.database, project, run_id, True, erase)
+    def withdraw_run(self, project: str, *run_ids: str, erase: bool = False) -> None:
+        """Take runs out of every verdict and history. Unless they are erased, they can be reinstated."""
+        upkeep.set_withdrawn(self.database, project, run_ids, True, erase)
 
     def reinstate_run(self, project: str, run_id: str) -> None:
-        upkeep.set_withdrawn(self.database, project, run_id, False, False)
+        upkeep.set_withdrawn(self.database, project, [run_id], False, False)
 
     def set_archived(self, project: str, series_ids: Sequence[int], archived: bool) -> int:
         """Take series out of lists and alerts, or put them back. Return how many changed."""

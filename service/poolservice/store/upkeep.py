@@ -7,12 +7,15 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 
 from poolservice.errors import Conflict, NotFound
-from poolservice.run_format import Ancestor
+from poolservice.run_format import Ancestor, Run
 from poolservice.store import alerts, schema
-from poolservice.store.database import Database, chunks
-from poolservice.store.ingest import add_commits, new_stamp
+from poolservice.store.database import Database, chunks, insert_rows
+from poolservice.store.ingest import add_commits, describe_project, new_stamp
 from poolservice.store.packing import SampleTable
 from poolservice.store.schema import archived_series, projects, results, runs
+
+_IS_DELETED = ~sa.exists().where(schema.run_medians.c.run_id == runs.c.id)
+_TOLD_BY_AN_IMPORT = 0  # In place of a run's id, where an import added to a commit but stored no run.
 
 
 @contextmanager
@@ -37,7 +40,11 @@ def add_ancestry(
         described = _lengthen_shas(connection, project_id, longer) if longer else []
         for run_id, branch in branches.items():
             connection.execute(sa.update(runs).filter_by(id=run_id), {"branch": branch})
-        if not (add_commits(connection, project_id, 0, [*commits, *described]) or longer or branches):
+        if not (
+            add_commits(connection, project_id, _TOLD_BY_AN_IMPORT, [*commits, *described])
+            or longer
+            or branches
+        ):
             connection.rollback()  # Keeps the epoch, and so the caches.
 
 
@@ -64,22 +71,70 @@ def _lengthen_shas(connection: sa.Connection, project_id: int, longer: Mapping[s
     return described
 
 
+def describe_again(database: Database, run: Run) -> None:
+    """Take the repository and the default branch from a run whose results are stored already."""
+    with _changing(database, run.project) as (connection, project_id):
+        described = sa.select(projects.c.repository, projects.c.default_branch).filter_by(id=project_id)
+        before = connection.execute(described).one()
+        describe_project(connection, project_id, run)
+        if connection.execute(described).one() == before:
+            connection.rollback()  # Keeps the epoch, and so the caches.
+
+
 def set_public(database: Database, project: str, public: bool) -> None:
     with _changing(database, project) as (connection, project_id):
         connection.execute(sa.update(projects).filter_by(id=project_id).values(public=public))
 
 
-def set_withdrawn(database: Database, project: str, run: str, withdrawn: bool, erase: bool) -> None:
+def set_withdrawn(
+    database: Database, project: str, names: Sequence[str], withdrawn: bool, erase: bool
+) -> None:
     with _changing(database, project) as (connection, project_id):
-        update = sa.update(runs).filter_by(project_id=project_id, name=run).values(withdrawn=withdrawn)
-        sides = connection.scalars(update.returning(runs.c.id)).all()
-        if not sides:
-            raise NotFound("run", f"{run!r} is no run of this project")
-        kept = sa.select(schema.run_medians.c.run_id).where(schema.run_medians.c.run_id.in_(sides))
-        if not withdrawn and connection.scalar(kept) is None:
-            raise Conflict("run", f"{run!r} was deleted; send its results again under a new id")
-        for table in (results, schema.run_medians, schema.run_kernels) if erase else ():
-            connection.execute(sa.delete(table).where(table.c.run_id.in_(sides)))
+        for run in names:
+            update = sa.update(runs).filter_by(project_id=project_id, name=run).values(withdrawn=withdrawn)
+            sides = connection.scalars(update.returning(runs.c.id)).all()
+            if not sides:
+                raise NotFound("run", f"{run!r} is no run of this project")
+            if not withdrawn and connection.scalar(
+                sa.select(runs.c.id).where(runs.c.id.in_(sides), _IS_DELETED)
+            ):
+                raise Conflict("run", f"{run!r} was deleted; import it again, or send it under a new id")
+            for table in (results, schema.run_medians, schema.run_kernels) if erase else ():
+                connection.execute(sa.delete(table).where(table.c.run_id.in_(sides)))
+
+
+def deleted_runs(connection: sa.Connection, project_id: int) -> set[str]:
+    query = sa.select(runs.c.name).filter_by(project_id=project_id, withdrawn=True).where(_IS_DELETED)
+    return set(connection.scalars(query))
+
+
+def forget_deleted(database: Database, project: str, run: str, sha: str | None) -> None:
+    """Make room for a repeated import: free a run's id, and drop what only deleted runs said of `sha`."""
+    with _changing(database, project) as (connection, project_id):
+        own = runs.c.project_id == project_id
+        # The row stays, since commits name it as their teller.
+        connection.execute(
+            sa.update(runs).where(own, runs.c.name == run, _IS_DELETED), {"name": f"deleted-{new_stamp():x}"}
+        )
+        query = sa.select(runs.c.id, _IS_DELETED).where(own, runs.c.sha == sha)
+        is_deleted: dict[int, bool] = dict(connection.execute(query).tuples().all())
+        if is_deleted and all(is_deleted.values()):
+            told = schema.commits.c.told_by.in_([_TOLD_BY_AN_IMPORT, *is_deleted])
+            connection.execute(
+                sa.delete(schema.commits).filter_by(project_id=project_id, sha=sha).where(told)
+            )
+
+
+def plain_versions(database: Database, project: str, proposed: Mapping[str, str]) -> dict[str, str]:
+    """Return each benchmark's version whose series have no `version` axis. The first one proposed stays."""
+    table = schema.benchmark_versions
+    with database.writing(f"project {project}") as connection:
+        query = sa.select(table.c.name, table.c.version).filter_by(project=project)
+        known: dict[str, str] = dict(map(tuple, connection.execute(query)))
+        insert_rows(
+            connection, table, [(project, *entry) for entry in proposed.items() if entry[0] not in known]
+        )
+    return {**proposed, **known}
 
 
 def set_archived(database: Database, project: str, series_ids: Sequence[int], archived: bool) -> int:

@@ -4,7 +4,8 @@ A file does not say which of its samples shared a process, so they count as one 
 """
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import product
 from statistics import median
@@ -16,10 +17,17 @@ from poolservice import limits
 from poolservice.errors import InvalidInput
 from poolservice.fields import Time
 from poolservice.importers.drafts import Draft, Origin, Row, lasting_name, typed
+from poolservice.importers.fitting import fitted_name
 from poolservice.importers.json_stream import JsonStream, Record
 from poolservice.importers.sources import Source
 
 _UNIT_BY_PREFIX = {"time": "s", "mem": "bytes", "peakmem": "bytes"}
+CONFIG_NAME = "asv.conf.json"
+VERSION_AXES = ("version", "asv_version")  # The second serves a benchmark that has a parameter `version`.
+_VERSION_DIGITS = 8
+# The file may hold comments, so it is no JSON.
+_REPOSITORY = re.compile(r'"(?:repo|show_commit_url)"\s*:\s*"(https?://[^"]*?)(?:(?:/-)?/commits?/)?"')
+_COMMENT = re.compile(r"(?m)^[ \t]*//.*")
 
 
 class _Description(BaseModel):
@@ -72,11 +80,43 @@ def read(records: Iterator[Record], source: Source) -> Iterator[Draft]:
         file = record.checked(_File)
         index = _index(source)
         remarks = [] if index else ["No benchmarks.json one folder up, so axes are named param1, param2..."]
-        yield Draft(record.place, _origin(file), _rows(file, index), remarks)
+        benchmarks = {
+            name: Record(_place(name), dict(zip(file.result_columns, cells, strict=False))).checked(_Columns)
+            for name, cells in file.results.items()
+        }
+        yield Draft(record.place, _origin(file, benchmarks), _rows(benchmarks, file.env_name, index), remarks)
+
+
+def at_version(params: Mapping[str, Any], version: str) -> dict[str, Any]:
+    return {**params, VERSION_AXES[VERSION_AXES[0] in params]: version}
+
+
+def without_version(params: Mapping[str, Any], version: str) -> dict[str, Any]:
+    return {axis: value for axis, value in params.items() if not (axis in VERSION_AXES and value == version)}
+
+
+def config_of(source: Source) -> Source | None:
+    """Find the asv.conf.json of a result file, which lies in results/MACHINE or .asv/results/MACHINE."""
+    return source.above(2, CONFIG_NAME) or source.above(3, CONFIG_NAME)
+
+
+def repository_in(config: Source) -> str | None:
+    with config.path.open("rb") as file:
+        text = file.read(limits.BODY_BYTES).decode(errors="replace")
+    found = _REPOSITORY.search(_COMMENT.sub("", text))
+    return found[1] if found else None
+
+
+def _place(name: str) -> str:
+    return f"results.{name[:100]}"
+
+
+def _short(version: str | None) -> str:
+    return fitted_name((version or "")[:_VERSION_DIGITS])
 
 
 def _index(source: Source) -> dict[str, _Description]:
-    found = source.one_folder_up("benchmarks.json")
+    found = source.above(1, "benchmarks.json")
     return _read_index(found, found.path.stat().st_mtime_ns) if found else {}
 
 
@@ -92,7 +132,7 @@ def _read_index(source: Source, _modified: int) -> dict[str, _Description]:
         raise InvalidInput(f"{source.name}: {error.place}", error.cause) from None
 
 
-def _origin(file: _File) -> Origin:
+def _origin(file: _File, benchmarks: Mapping[str, _Columns]) -> Origin:
     about = {key: str(value) for key, value in file.params.items() if value}
     versions = {**file.requirements, "python": file.python, "os": about.get("os")}
     return Origin(
@@ -100,13 +140,19 @@ def _origin(file: _File) -> Origin:
         time=file.date,
         machine=lasting_name(about.get("machine"), about.get("cpu")),
         versions={name: str(version) for name, version in versions.items() if version},
+        benchmark_versions={
+            fitted_name(name): short
+            for name, columns in benchmarks.items()
+            if (short := _short(columns.version))
+        },
     )
 
 
-def _rows(file: _File, index: dict[str, _Description]) -> Iterator[Row]:
-    for name, cells in file.results.items():
-        place = f"results.{name[:100]}"
-        columns = Record(place, dict(zip(file.result_columns, cells, strict=False))).checked(_Columns)
+def _rows(
+    benchmarks: Mapping[str, _Columns], impl: str | None, index: dict[str, _Description]
+) -> Iterator[Row]:
+    for name, columns in benchmarks.items():
+        place = _place(name)
         described = index.get(name) or _Description()
         axes = [list(map(typed, values)) for values in columns.params or ()]
         count = math.prod(map(len, axes))
@@ -120,11 +166,12 @@ def _rows(file: _File, index: dict[str, _Description]) -> Iterator[Row]:
             names = [f"param{number}" for number in range(1, len(axes) + 1)]
         # The benchmark's code has changed since. asv does not compare across that either.
         is_old = described.version and columns.version and described.version != columns.version
-        version = {"version": (columns.version or "")[:8]} if is_old else {}
         unit = described.unit or _usual_unit(name)
         for at, combination in enumerate(product(*axes)):
-            params = dict(zip(names, combination, strict=True)) | version
-            row = Row(name, (), unit, params, file.env_name, guess="lower")
+            params = dict(zip(names, combination, strict=True))
+            if is_old:
+                params = at_version(params, _short(columns.version))
+            row = Row(name, (), unit, params, impl, guess="lower")
             value = columns.result[at] if columns.result else None
             if value is None:
                 yield row._replace(status="failed", error="asv recorded a failure.")
