@@ -7,9 +7,9 @@ RUN_EXTRAS := $(if $(shell command -v nvidia-smi),[cuda])
 
 .PHONY: run test pytest lint gpu-check gpu-sweep
 
-# Status 1 and 3 report a regression or a wrong case, which the dashboard is there to show.
+# Status 1, 3 and 4 report a regressed, wrong or undecided case, which the dashboard is there to show.
 run: $(VENV)/installed
-	$(BIN)/poolbench run --suite quick || [ $$? -eq 1 -o $$? -eq 3 ]
+	$(BIN)/poolbench run --suite quick || [ $$? -eq 1 -o $$? -eq 3 -o $$? -eq 4 ]
 	$(BIN)/poolbench serve
 
 test: lint pytest
