@@ -139,3 +139,60 @@ def test_a_gradient_that_gathers_rounding_in_one_element_passes(length):
     gradient[3, 5] += 0.1 * gradient.square().mean().sqrt()
     with pytest.raises(Fault, match=r"gradient\[3, 5]"):
         oracle.verify(Results([output.detach()], [gradient]), inputs.tensors, inputs.upstream, False)
+
+
+def verify_both_passes(op, kernel, shapes, dtype, scale=1, reference=None, **args):
+    def make(shapes, dtype, _):
+        return [(scale * torch.randn(shape, dtype=torch.float64)).to(dtype) for shape in shapes]
+
+    case = spec(op, shapes, dtype=dtype, backward=True, args=args, reference=reference and "own:reference")
+    inputs = Inputs(case, CPU, make, seed=0)
+    output = kernel(*inputs.tensors, **args)
+    inputs.add_upstream([output])
+    results = Results([output.detach()], torch.autograd.grad(output, inputs.tensors, inputs.upstream))
+    Oracle(case, reference or torch_reference(op)).verify(results, inputs.tensors, inputs.upstream, False)
+
+
+@pytest.mark.parametrize("is_own_reference", [False, True])
+@pytest.mark.parametrize(
+    ("op", "shapes", "dtype", "scale", "args"),
+    [
+        ("softmax", [[1, 400_000]], "float16", 0.1, {"dim": -1}),
+        ("mul", [[4, 64]] * 2, "float16", 1e-3, {}),
+        ("mul", [[4, 64]] * 2, "float32", 1e-20, {}),
+        ("matmul", [[8, 64], [64, 8]], "float64", 1e-100, {}),
+        ("matmul", [[8, 64], [64, 8]], "float64", 1e100, {}),
+        ("logsumexp", [[8, 20_000]], "float16", 1, {"dim": -1}),
+    ],
+)
+def test_zeros_are_wrong_and_torch_is_right_at_any_scale(op, shapes, dtype, scale, args, is_own_reference):
+    right = torch_reference(op)
+    reference = right if is_own_reference else None
+
+    def zeros(*inputs, **args):
+        result = right(*inputs, **args)
+        return result - result.detach()  # Its gradient is right.
+
+    verify_both_passes(op, right, shapes, dtype, scale, reference, **args)
+    with pytest.raises(Fault, match=r"^output.* is 0, expected"):
+        verify_both_passes(op, zeros, shapes, dtype, scale, reference, **args)
+
+
+def test_small_values_may_not_vanish_beside_large_ones():
+    def flushing(x, dim):
+        result = x.softmax(dim)
+        return result - result.detach() * (result < 1e-7)
+
+    with pytest.raises(Fault, match=r"^output.* is 0, expected"):
+        verify_both_passes("softmax", flushing, [[8, 512]], "float32", 5, dim=-1)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("scale", [1e-4, 1, 20])
+@pytest.mark.parametrize(
+    ("op", "args"), [("gelu", {}), ("tanh", {}), ("log_softmax", {"dim": -1}), ("softmax", {"dim": -1})]
+)
+def test_torchs_own_op_passes_and_so_does_one_that_computes_in_float32(op, args, scale, dtype):
+    right = torch_reference(op)
+    for kernel in (right, lambda x, **args: right(x.float(), **args).to(x.dtype)):
+        verify_both_passes(op, kernel, [[8, 512]], dtype, scale, **args)

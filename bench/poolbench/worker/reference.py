@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .loading import Function
 from .protocol import CaseSpec, Refused
+from .rounding import NarrowReference, Rounding
 
 POOLING = re.compile(r"(adaptive_)?(max|avg)_pool[123]d")
 ELEMENTWISE = ("maximum", "minimum")
@@ -63,6 +64,11 @@ class Oracle:
         backward = self._case["backward"] and not values_only
         learners = [position for position, tensor in enumerate(inputs) if tensor.requires_grad]
         totals: dict[int, Tensor] = {}
+        narrow = NarrowReference(self._reference, inputs, upstream if backward else ())
+
+        def rounding_of(place: int) -> Rounding | None:
+            has_bound = self._is_known or self._case["tolerance"]
+            return None if has_bound else Rounding(narrow, place, is_torch=not self._case["reference"])
 
         for start in range(0, batch, step) if is_split else [0]:
             rows: Any = slice(start, start + step) if is_split else ...
@@ -79,21 +85,23 @@ class Oracle:
                 if output.is_floating_point() or not values_only:
                     name = "output" if len(expected) == 1 else f"output {position}"
                     allowed = partial(self._output_error, wide, wanted.detach(), output.dtype)
-                    _compare(name, output.detach()[rows], wanted.detach(), allowed, start)
+                    _compare(
+                        name, output.detach()[rows], wanted.detach(), allowed, start, rounding_of(position)
+                    )
             if not backward:
                 continue
             found = self._gradients(expected, [wide[p] for p in learners], [u[rows] for u in upstream])
             for position, gradient, pair in zip(learners, results.gradients, found, strict=True):
                 if has_rows[position]:
-                    self._verify_gradient(position, gradient, pair, inputs, upstream, rows)
+                    self._verify_gradient(position, gradient, pair, inputs, upstream, rows, None)
                 else:
                     # A broadcast input gathers its gradient from every slice.
                     totals[position] = totals[position] + pair if position in totals else pair
 
         for position, pair in totals.items():
-            self._verify_gradient(
-                position, results.gradients[learners.index(position)], pair, inputs, upstream, ...
-            )
+            place = learners.index(position)
+            rounding = rounding_of(len(results.outputs) + place)
+            self._verify_gradient(position, results.gradients[place], pair, inputs, upstream, ..., rounding)
 
     def try_case(self, inputs: Sequence[Tensor]) -> None:
         """Raise `Refused` if the case itself is impossible. A known op was tried before measuring began."""
@@ -143,15 +151,16 @@ class Oracle:
         inputs: Sequence[Tensor],
         upstream: Sequence[Tensor],
         rows: Any,
+        rounding: Rounding | None,
     ) -> None:
         wanted, magnitude = pair
         dtype = inputs[position].dtype
         # autograd gives None for an input that the result does not depend on.
         actual = torch.zeros_like(wanted, dtype=dtype) if gradient is None else gradient[rows]
         terms = self._terms(inputs[position].numel(), upstream[0].numel())
-        name = "gradient" if len(inputs) == 1 else f"gradient of input {position}"
         allowed = partial(self._allowed_error, wanted, lambda: magnitude, terms, dtype, upstream[0])
-        _compare(name, actual, wanted, allowed, getattr(rows, "start", 0))
+        name = "gradient" if len(inputs) == 1 else f"gradient of input {position}"
+        _compare(name, actual, wanted, allowed, getattr(rows, "start", 0), rounding)
 
     def _output_error(self, wide: Sequence[Tensor], wanted: Tensor, dtype: torch.dtype) -> Tensor | float:
         is_selection = self._is_known and "avg" not in self._case["op"] and not self._case["tolerance"]
@@ -174,13 +183,17 @@ class Oracle:
             return tolerance["atol"] + tolerance["rtol"] * wanted.abs()
         info = torch.finfo(dtype)
         sum_eps = min(info.eps, torch.finfo(torch.float32).eps)
+        step = info.tiny * info.eps  # Between the dtype's smallest values. No result can be finer.
         if self._is_known:
-            return (2 * info.eps + math.sqrt(terms) * sum_eps) * magnitude() + info.tiny * info.eps
+            return (2 * info.eps + math.sqrt(terms) * sum_eps) * magnitude() + step
         # Where terms cancel, the error follows the size of typical results and not of this one.
         typical = _rms(wanted)
+        allowed = _RELATIVE_TOLERANCE.get(dtype, 4 * info.eps) * (wanted.abs() + typical) + step
+        if upstream is None:
+            return allowed
         # A gradient may gather a whole row's rounding in one element, as softmax's does at the maximum.
-        gathered = 0.0 if upstream is None else min(8 * sum_eps * _rms(upstream), typical / 20)
-        return _RELATIVE_TOLERANCE.get(dtype, 4 * info.eps) * (wanted.abs() + typical) + gathered + info.tiny
+        # It also multiplies the steps of the forward result by the upstream gradient.
+        return allowed + min(8 * sum_eps * _rms(upstream), typical / 20) + step * _largest(upstream)
 
     def _terms(self, input_count: int, output_count: int) -> float:
         """Return a bound on the number of terms in one sum."""
@@ -190,8 +203,16 @@ class Oracle:
         return float(2**axes * max(input_count, output_count) / max(1, min(input_count, output_count)))
 
 
+def _largest(values: Tensor) -> float:
+    return float(values.detach().nan_to_num(0, 0, 0).abs().max()) if values.numel() else 0.0
+
+
 def _rms(values: Tensor) -> float:
-    return float(values.detach().double().nan_to_num(0, 0, 0).square().mean().sqrt())
+    """The squares of float64 values could overflow or vanish, unless they are scaled first."""
+    scale = _largest(values)
+    return scale and scale * float(
+        (values.detach().double().nan_to_num(0, 0, 0) / scale).square().mean().sqrt()
+    )
 
 
 @contextmanager
@@ -205,15 +226,25 @@ def _blaming_the_case() -> Iterator[None]:
 
 
 def _compare(
-    name: str, actual: Tensor, wanted: Tensor, allowed_error: Callable[[], Tensor | float], first_row: int
+    name: str,
+    actual: Tensor,
+    wanted: Tensor,
+    allowed_error: Callable[[], Tensor | float],
+    first_row: int,
+    rounding: Rounding | None,
 ) -> None:
     bad = actual != wanted.to(actual.dtype)
     if not bad.any():
         return
     if actual.is_floating_point():
         error = (actual.double() - wanted).abs_()
-        bad &= ~((error <= allowed_error()) & (error < math.inf))
+        allowed = allowed_error()
+        bad &= ~((error <= allowed) & (error < math.inf))
         bad &= ~(actual.isnan() & wanted.isnan())
+        if rounding and bad.any():
+            bad &= ~rounding.explains(actual, wanted, allowed)
+        if rounding and not bad.any():
+            bad = rounding.lost_values(actual, wanted)
         if not bad.any():
             return
     index = first_true(bad)
