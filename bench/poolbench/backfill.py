@@ -80,8 +80,8 @@ class Backfill:
             except UnusableCode as error:
                 self._skip(sha, error)
                 continue
+            deliver(workspace, self.destination, *runs)
             for run in runs:
-                deliver(workspace, self.destination, run)
                 self.measured.add(sha)
                 if any(result.role == "subject" and result.status != "ok" for result in run.results):
                     self.broken.add(sha)

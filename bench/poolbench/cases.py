@@ -1,11 +1,12 @@
 """Expands a suite into cases, and picks the ones that `-k` asks for."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from poolbench.config import ConfigFile, Entry, suggestion
+from poolbench.config import AXES, ConfigFile, Entry, suggestion
 from poolbench.errors import ToolError
 from poolbench.worker.protocol import CaseSpec
 from poolservice.measurements import format_params
@@ -31,6 +32,21 @@ class Case:
     def key(self) -> str:
         return case_key(self.op, self.params)
 
+    @property
+    def axes_key(self) -> str:
+        return case_key(self.op, {axis: value for axis, value in self.params.items() if axis in AXES})
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """What its table says of inputs and checks, as text. These are parameters only where they must be."""
+        tolerance = self.spec["tolerance"]
+        return {
+            "inputs": self.spec["inputs"] or "default",
+            "reference": self.spec["reference"] or "default",
+            "tolerance": "{rtol},{atol}".format_map(tolerance) if tolerance else "default",
+            "waive": ",".join(sorted(set(self.spec["waive"]))) or "none",
+        }
+
     def without_params(self, names: Collection[str]) -> "Case":
         return replace(self, params={k: v for k, v in self.params.items() if k not in names})
 
@@ -46,11 +62,38 @@ def suite_entries(file: ConfigFile, suite: str) -> list[Entry]:
 
 def expand(file: ConfigFile, suite: str, cores: int | None) -> list[Case]:
     """Return each combination once. `cores` is None on a GPU, where threads are no axis."""
-    return distinct(
+    cases = [
         case
         for index, entry in enumerate(suite_entries(file, suite))
         for case in _combinations(entry, file.place(("suites", suite, index)), cores)
-    )
+    ]
+    return distinct(replace(case, label=_label(case.op, case.params)) for case in told_apart(cases))
+
+
+def told_apart(cases: Iterable[Case]) -> Iterator[Case]:
+    """Of two cases with the same parameters, the later gains as parameters the settings that differ.
+
+    The first keeps its name, and so its history.
+    """
+    first: dict[str, Case] = {}
+    for case in cases:
+        rival = first.setdefault(case.key, case)
+        differing = {name: text for name, text in case.settings.items() if text != rival.settings[name]}
+        if taken := differing.keys() & case.spec["args"].keys():
+            raise case.invalid(
+                f"rename the argument {min(taken)}: that key tells this case from an earlier one"
+            )
+        yield replace(case, params=case.params | differing) if differing else case
+
+
+def with_lookalikes(chosen: Sequence[Case], suite: Sequence[Case]) -> list[Case]:
+    """Add the cases that may have the parameters of a chosen one, once default arguments are left out."""
+    settings = defaultdict(set)
+    for case in suite:
+        settings[case.axes_key].add(tuple(case.settings.values()))
+    in_question = {case.axes_key for case in chosen if len(settings[case.axes_key]) > 1}
+    lookalikes = {case.label: case for case in suite if case.axes_key in in_question}
+    return [*lookalikes.values(), *(case for case in chosen if case.label not in lookalikes)]
 
 
 def distinct(cases: Iterable[Case]) -> list[Case]:
@@ -107,4 +150,8 @@ def _combinations(entry: Entry, place: str, cores: int | None) -> Iterator[Case]
             tolerance=entry.tolerance.model_dump() if entry.tolerance else None,
             waive=list(entry.waive),
         )
-        yield Case(spec, params, f"{entry.op} {format_params(params)}", place)
+        yield Case(spec, params, _label(entry.op, params), place)
+
+
+def _label(op: str, params: dict[str, Any]) -> str:
+    return f"{op} {format_params(params)}"

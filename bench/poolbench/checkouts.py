@@ -5,7 +5,7 @@ They are plain folders, not git worktrees, so the repository never learns of the
 
 import fcntl
 import hashlib
-import os
+import re
 import shutil
 import sys
 from contextlib import suppress
@@ -14,8 +14,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from poolbench.contents import VARIABLE_NAME
 from poolbench.lab import Lab
-from poolbench.trees import Tree, build, build_commands
+from poolbench.toolchain import describe_toolchain
+from poolbench.trees import Tree, build, build_commands, build_environment
 
 _KEPT = 20
 
@@ -24,8 +26,11 @@ def check_out(lab: Lab, tree: Tree, python: str = sys.executable) -> Tree:
     workspace = lab.workspace
     contents = workspace.contents(tree.sha)
     survey = lab.survey(python)
-    target = (survey["gpu_name"], os.environ.get("TORCH_CUDA_ARCH_LIST"))
-    recipe = (build_commands(lab.impls.values()), python, survey["versions"], target)
+    commands = build_commands(lab.impls.values())
+    # Without a command there may still be a build: torch compiles extensions when they are first loaded.
+    named = {*contents.variables, *re.findall(VARIABLE_NAME, " ".join(commands))}
+    toolchain = describe_toolchain(build_environment(python), named)
+    recipe = (commands, python, survey["versions"], survey["gpu_name"], toolchain)
     place = (str(workspace.state_folder), str(workspace.root.relative_to(workspace.top)))
     key = hashlib.sha256(repr((recipe, place)).encode()).hexdigest()[:8]
     cache = workspace.state_folder / "checkouts"

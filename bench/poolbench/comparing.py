@@ -8,9 +8,9 @@ from poolbench.errors import ToolError
 from poolbench.lab import Lab
 from poolbench.pairing import Pairing, Variant
 from poolbench.progress import say
+from poolbench.storable import storable_name
 from poolbench.trees import Tree, build_commands, commit_tree, working_tree
 from poolbench.workspace import Workspace
-from poolservice import limits
 from poolservice.run_format import Run
 
 
@@ -47,7 +47,7 @@ def compare_environments(lab: Lab, base_python: str, head_python: str, budget_s:
     tree = working_tree(lab.workspace)
     sides = []
     for python in (base_python, head_python):
-        label = f"torch {lab.survey(python)['versions']['torch']} ({python})"[: limits.NAME_CHARS]
+        label = storable_name(f"torch {lab.survey(python)['versions']['torch']} ({python})")
         # What is built against one torch may not load under another.
         own = check_out(lab, tree, python) if build_commands(lab.impls.values()) else tree
         sides.append(Variant(own, python, label))

@@ -3,14 +3,15 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from poolbench.cases import Case, distinct
+from poolbench.cases import Case, distinct, told_apart, with_lookalikes
 from poolbench.errors import ToolError, UnusableCode
 from poolbench.lab import Lab
 from poolbench.processes import Worker, WorkerHung, WorkerLost
 from poolbench.progress import say
+from poolbench.storable import storable_text
 from poolbench.turns import Plan, repeats
 from poolbench.worker.protocol import Checks, Closed, Opened, Refused, Source
 from poolservice.run_format import Result, Role, Status
@@ -25,12 +26,16 @@ class Record:
     status: Status = "ok"
     error: str | None = None
     is_absent: bool = False  # The module has no function for this op.
+    is_hung: bool = False
     call_s: float = 0.0
     timed_calls: int = 0
     samples: list[list[float]] = field(default_factory=list)
     bytes_moved: int | None = None
     peak_memory_bytes: int | None = None
     clocks: dict[str, float] = field(default_factory=dict)
+
+    def copy(self) -> "Record":
+        return replace(self, samples=list(self.samples))
 
 
 class Contender:
@@ -44,47 +49,52 @@ class Contender:
         source: Source,
         python: str | None = None,
         side: str = "",
-        stop_on_hang: bool = False,
+        is_base: bool = False,
     ) -> None:
         self.name = name
         self.role = role
+        self.title = f"{name} at {side}" if side else name
         self.records: defaultdict[Case, Record] = defaultdict(Record)
         self._lab = lab
         self._source = source
         self._python = python
-        self._stop_on_hang = stop_on_hang
-        self._title = f"{name} at {side}" if side else name
+        self._is_base = is_base
         self._worker: Worker | None = None
+        self._has_loaded = False
         self._said: set[str] = set()
 
     def start(self) -> Worker:
         """Return the current worker, or a fresh one with the module loaded."""
-        if self._worker:
-            return self._worker
-        self._worker = worker = self._lab.fork(self._python)
         try:
-            worker.ask("load", self._lab.settings.timeout_s, device=self._lab.device, source=self._source)
+            return self._worker or self._load(with_checker=True)
         except (Refused, WorkerLost) as error:
             self.retire()
             kind = MissingModule if isinstance(error, Refused) and error.why == "no_module" else UnusableCode
-            raise kind(f"cannot import {self._title}: {error}") from None
-        return worker
+            raise kind(f"cannot import {self.title}: {error}") from None
 
     def retire(self) -> None:
         if self._worker:
-            self._lab.building_s += self._worker.building_s
+            self._lab.excused_s += self._worker.excused_s
             self._worker.end()
             self._worker = None
 
     def without_default_args(self, cases: Sequence[Case]) -> list[Case]:
         """An argument left at its default is no part of a series, so that adding one continues a history."""
-        return distinct(
-            case.without_params(self._ask(case, "default_args", case=case.spec) or ()) for case in cases
+        # Two cases may turn out to be alike. Their names must not depend on which of them were selected.
+        every = with_lookalikes(cases, self._lab.suite)
+        named = told_apart(
+            case.without_params(self._ask(case, "default_args", case=case.spec) or ()) for case in every
         )
+        by_label = {case.label: case for case in named}
+        return distinct(by_label[case.label] for case in cases)
 
     def can_time(self, case: Case) -> bool:
         record = self.records[case]
         return record.status == "ok" or (record.status == "wrong" and self.role != "subject")
+
+    def has_failed(self, case: Case) -> bool:
+        record = self.records[case]
+        return record.status == "failed" and not record.is_absent
 
     def open(self, case: Case, seed: int) -> bool:
         if not self.can_time(case):
@@ -115,13 +125,13 @@ class Contender:
                 record.samples[-1] += times
                 record.timed_calls += plan.loops * samples
 
-    def close(self, case: Case, thorough: bool = True) -> None:
-        """With `thorough`, a subject's checked process repeats the call before its last check."""
+    def close(self, case: Case) -> None:
+        """A subject's checked process repeats the call before its last check."""
         if not self.can_time(case):
             return
         record = self.records[case]
         is_checked = self.role == "subject" and len(record.samples) == 1
-        count = repeats(record.call_s, record.timed_calls) if thorough and is_checked else 0
+        count = repeats(record.call_s, record.timed_calls) if is_checked else 0
         closed: Closed | None = self._ask(case, "close", 2 * count * record.call_s, repeats=count)
         if closed is None:
             return
@@ -129,7 +139,7 @@ class Contender:
         if closed["peak_memory_bytes"] is not None:
             record.peak_memory_bytes = closed["peak_memory_bytes"]
         for note in closed["notes"]:
-            self._say_once(f"{self._title}: {case.label}: {note}")
+            self._say_once(f"{self.title}: {case.label}: {note}")
         if closed["fault"] and self.role == "subject":
             self._give_up(case, "wrong", closed["fault"])
         elif closed["fault"]:
@@ -150,7 +160,7 @@ class Contender:
             params=case.params,
             samples=record.samples,
             status=record.status,
-            error=record.error,
+            error=record.error and storable_text(record.error),
             reproduce=self._lab.settings.command_for(command, case.label, self._lab.device)
             if is_subject
             else None,
@@ -159,19 +169,46 @@ class Contender:
             clocks=record.clocks,
         )
 
+    def _load(self, with_checker: bool) -> Worker:
+        self._worker = worker = self._lab.fork(self._python)
+        timeout_s, device = self._lab.settings.timeout_s, self._lab.device
+        if with_checker:
+            worker.fork_checker(timeout_s, device, self._source)
+        worker.ask("load", timeout_s, device=device, source=self._source)
+        self._has_loaded = True
+        self._watch_loaded_files(worker)
+        return worker
+
+    def _watch_loaded_files(self, worker: Worker) -> None:
+        """Each process imports the user's own files anew, and git may not know them all."""
+        if not self._source["checkout"]:
+            workspace = self._lab.workspace
+            folder = f"{workspace.top}/"
+            workspace.watch.add_loaded(worker.ask("loaded_from", self._lab.settings.timeout_s, folder=folder))
+
     def _ask(self, case: Case, do: str, expected_s: float = 0.0, /, **arguments: Any) -> Any:
         """Return None if the case failed. Raise only for what no other case would get past."""
+        needs_checker = arguments.get("checks", "none") != "none"
+        if needs_checker and self._worker and not self._worker.has_checker:
+            self.retire()
         try:
-            return self.start().ask(do, self._lab.settings.timeout_s + expected_s, **arguments)
+            # Once the module has loaded, a failure to load it again costs one case and not all of them.
+            worker = self._worker or (self._load(needs_checker) if self._has_loaded else self.start())
+            answer = worker.ask(do, self._lab.settings.timeout_s + expected_s, **arguments)
+            if needs_checker:
+                self._watch_loaded_files(worker)  # A kernel may import more at its first call.
+            return answer
         except WorkerLost as error:
-            if self._stop_on_hang and isinstance(error, WorkerHung):
-                raise UnusableCode(f"{self._title}: {error}") from None
             self._give_up(case, "failed", str(error))
+            self.records[case].is_hung = isinstance(error, WorkerHung)
         except Refused as refusal:
             if refusal.why == "invalid_case":
                 raise case.invalid(str(refusal)) from None
             if refusal.why == "foreign_code":
-                raise ToolError(f"{self._title} does not run its own code: {refusal}") from None
+                raise ToolError(f"{self.title} does not run its own code: {refusal}") from None
+            # A base cannot be mended any more, and must not keep the other cases from their verdicts.
+            if refusal.why == "own_reference" and not self._is_base:
+                raise UnusableCode(str(case.invalid(f"{self.title}: {refusal}"))) from None
             if refusal.why == "no_function":
                 self.records[case] = Record("failed", str(refusal), is_absent=True)
             else:

@@ -11,21 +11,34 @@ from typing import NamedTuple
 
 from poolbench.errors import UnusableCode
 from poolbench.git import Repository
+from poolbench.outputs import without_outputs
 
+VARIABLE_NAME = "[A-Z][A-Z0-9_]+"
+_BUILD_FILES = ("*[Mm]akefile*", "*.mk", "*CMakeLists.txt", "*.cmake", "*setup.py", "*build*.py", "*.sh")
 _SUBMODULE_MODE = "160000"
 
 
 class Contents(NamedTuple):
     digest: str
     write_to: Callable[[Path], None]
+    variables: frozenset[str]  # The words of its build files that could name an environment variable.
 
 
-def read_contents(repository: Repository, sha: str | None) -> Contents:
-    """With no `sha`, take every file of the working tree that git does not ignore."""
-    if sha:
-        return Contents(sha, partial(_export, repository, sha))
-    files = list(_working_files(repository))
-    return Contents(_digest(repository.root, files), partial(_copy, repository.root, files))
+def commit_contents(repository: Repository, sha: str) -> Contents:
+    return Contents(sha, partial(_export, repository, sha), _named_variables(repository, sha))
+
+
+def working_contents(repository: Repository, require_unchanged: Callable[[], None]) -> Contents:
+    """A copy is cached under the digest, so no edit may come between reading and copying."""
+    files = list(working_files(repository))
+    digest = _digest(repository.root, files)
+    require_unchanged()
+
+    def write_to(folder: Path) -> None:
+        _copy(repository.root, files, folder)
+        require_unchanged()
+
+    return Contents(digest, write_to, _named_variables(repository, None))
 
 
 def _export(repository: Repository, sha: str, folder: Path) -> None:
@@ -44,13 +57,23 @@ def _export(repository: Repository, sha: str, folder: Path) -> None:
                 _export(submodule, pinned, folder / path)
 
 
-def _working_files(repository: Repository) -> Iterator[Path]:
-    names = repository.run("ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
-    for path in sorted({repository.root / name for name in names if name}):
+def working_files(repository: Repository) -> Iterator[Path]:
+    """Yield the files that git does not ignore, also those of submodules."""
+    tracked, new = (
+        {repository.root / name for name in repository.run("ls-files", "-z", *options).split("\0") if name}
+        for options in (["--cached"], ["--others", "--exclude-standard"])
+    )
+    for path in sorted({*tracked, *without_outputs(new)}):
         if path.is_symlink() or path.is_file():
             yield path
         elif (path / ".git").exists():
-            yield from _working_files(Repository(path))
+            yield from working_files(Repository(path))
+
+
+def _named_variables(repository: Repository, sha: str | None) -> frozenset[str]:
+    search = ("grep", "-IhowE", "--no-line-number", "--no-column", "--no-color", VARIABLE_NAME)
+    found = repository.ask(*search, sha or "--untracked", "--", *_BUILD_FILES)
+    return frozenset((found or "").split())
 
 
 def _digest(root: Path, files: list[Path]) -> str:

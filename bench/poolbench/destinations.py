@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeAlias
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
@@ -23,6 +24,8 @@ from poolservice.run_format import Run
 from poolservice.run_parts import upload_bodies
 from poolservice.store import Store, open_store
 from poolservice.store.database import sqlite_url
+
+_HOW_TO_SEND = "The next measuring command sends it, and so does `poolbench upload` with the same options"
 
 # Four tries in seven seconds outlast a restart. Sending a run again changes nothing.
 patiently = retry(
@@ -105,17 +108,25 @@ def open_destination(workspace: Workspace, db: str | None, server: str | None) -
         yield destination
 
 
-def deliver(workspace: Workspace, destination: Destination, run: Run) -> None:
-    """Store a run. Until that has worked it is kept in a file."""
+def deliver(workspace: Workspace, destination: Destination, *runs: Run) -> None:
+    """Store runs. All are first kept in files, and each stays there until it has arrived."""
     outbox = Outbox(workspace)
-    try:
-        path = outbox.keep(run, destination.address)
-    except (OSError, ToolError):
-        destination.add(run)  # A full disk here must not keep it from a server elsewhere.
-        return
-    try:
-        destination.add(run)
-    except ServiceError as error:
-        advice = "The next measuring command sends it, and so does `poolbench upload` with the same options"
-        raise ToolError(f"{error}\nThe run was not stored. It is kept in {path}\n{advice}") from None
-    outbox.drop(path)
+    kept: dict[str, Path] = {}
+    for run in runs:
+        with suppress(OSError, ToolError):  # A full disk here must not keep it from a server elsewhere.
+            kept[run.id] = outbox.keep(run, destination.address)
+    problems = []
+    for run in runs:
+        path = kept.get(run.id)
+        try:
+            destination.add(run)
+        except ServiceError as error:
+            fate = (
+                f"It is kept in {path}\n{_HOW_TO_SEND}" if path else "It could not be kept in a file either"
+            )
+            problems.append(f"{error}\nThe run was not stored. {fate}")
+        else:
+            if path:
+                outbox.drop(path)
+    if problems:
+        raise ToolError("\n".join(problems))

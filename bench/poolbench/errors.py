@@ -1,5 +1,6 @@
 """How a command ends."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 
@@ -12,8 +13,18 @@ class ExitStatus(IntEnum):
     INTERRUPTED = 130
 
 
-# What any other outcome means is for each command to say.
-OUTCOME_STATUS = {"broken": ExitStatus.BROKEN, "regressed": ExitStatus.REGRESSED, "clean": ExitStatus.CLEAN}
+_WORST_FIRST = {
+    "broken": ExitStatus.BROKEN,
+    "regressed": ExitStatus.REGRESSED,
+    "undecided": ExitStatus.UNDECIDED,
+    "no_baseline": ExitStatus.UNDECIDED,
+    "clean": ExitStatus.CLEAN,
+}
+
+
+def exit_status(outcomes: Iterable[str]) -> ExitStatus:
+    """Return the status of the worst of these comparisons' outcomes."""
+    return _WORST_FIRST[min(outcomes, key=list(_WORST_FIRST).index, default="clean")]
 
 
 class ToolError(Exception):

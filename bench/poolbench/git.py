@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,13 +11,14 @@ from pathlib import Path
 
 from poolbench.ci import Job, PullRequest, current_job
 from poolbench.errors import ToolError
-from poolservice.limits import NAME_CHARS
+from poolbench.outputs import without_outputs
+from poolbench.storable import storable_name
+from poolservice.limits import NAME_CHARS, PARENTS_PER_COMMIT
 from poolservice.run_format import Ancestor, Commit
 
 _ANCESTORS_SENT = 500
+_END_OF_DATES = datetime(9000, 1, 1, tzinfo=UTC)
 _USUAL_DEFAULTS = ("main", "master", "trunk", "develop", "dev")
-# A new file of another kind, such as a saved report, cannot change what is measured.
-_SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cu", ".cuh", ".inl", ".ptx"}
 # A git hook sets these, and they would point every command at the hook's own repository and index.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _CI_BRANCH_VARIABLES = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME")
@@ -40,6 +41,12 @@ def _proposed_branch(pull: PullRequest, default_branch: str | None) -> str:
     """A fork's branch may have the name of one of ours, and must not join that one's history."""
     is_own_name = not pull.is_from_fork and pull.source_branch != default_branch
     return pull.source_branch if pull.source_branch and is_own_name else f"pull/{pull.number}"
+
+
+def _commit_time(seconds: str) -> datetime | None:
+    """Git takes any number for a date, and prints nothing for one that it cannot read."""
+    is_date = seconds.isdigit() and int(seconds) < _END_OF_DATES.timestamp()
+    return datetime.fromtimestamp(int(seconds), UTC) if is_date else None
 
 
 class Repository:
@@ -74,7 +81,7 @@ class Repository:
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def find(self, ref: str) -> str | None:
-        return self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
     def resolve(self, ref: str) -> str:
         if sha := self.find(ref):
@@ -87,16 +94,27 @@ class Repository:
             fix = "Check the spelling, or run `git fetch`"
         raise ToolError(f"{ref}: no such commit in {self.root}. {fix}")
 
-    def is_dirty(self) -> bool:
-        changes = self.run("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all").split("\0")
-        return any(
-            not change.startswith("??") or Path(change[3:]).suffix in _SOURCE_SUFFIXES
-            for change in filter(None, changes)
-        )
+    def changes(self) -> list[Path]:
+        """Return the files that differ from HEAD, and the new ones that git does not ignore."""
+        options = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none")
+        entries = [
+            (line[:2], self.root / line[3:]) for line in self.run("status", *options).split("\0") if line
+        ]
+        new = without_outputs(path for state, path in entries if state == "??")
+        return [*(path for state, path in entries if state != "??"), *self._hidden_changes(), *new]
+
+    def _hidden_changes(self) -> Iterator[Path]:
+        """`git status` does not look at files that are marked assume-unchanged or skip-worktree."""
+        for line in filter(None, self.run("ls-files", "-z", "-v", "--stage").split("\0")):
+            facts, _, name = line.partition("\t")
+            mark, _, blob, _ = facts.split()
+            is_hidden = (mark.islower() or mark == "S") and not (path := self.root / name).is_symlink()
+            if is_hidden and path.is_file() and self.run("hash-object", "--", name) != blob:
+                yield path
 
     def web_address(self) -> str | None:
         """Return the page of the remote `origin` on its forge, without any user name or password."""
-        remote = self._ask("remote", "get-url", "origin") or ""
+        remote = self.ask("remote", "get-url", "origin") or ""
         found = _REMOTE.fullmatch(remote.removesuffix("/").removesuffix(".git"))
         if found is None or len(remote) > NAME_CHARS - len("https://"):
             return None
@@ -111,11 +129,11 @@ class Repository:
     def guess_default_branch(self) -> str | None:
         if self._job and self._job.default_branch:
             return self._job.default_branch
-        remote = self._ask("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD") or ""
+        remote = self.ask("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD") or ""
         name = remote.removeprefix("refs/remotes/origin/")
         usual = next((usual for usual in _USUAL_DEFAULTS if self._tips(usual)), None)
         # A clone of a local repository points origin/HEAD at whatever was checked out there.
-        is_topic = name not in _USUAL_DEFAULTS and name == self._ask("branch", "--show-current")
+        is_topic = name not in _USUAL_DEFAULTS and name == self.ask("branch", "--show-current")
         return usual if not name or (is_topic and (usual or self.is_shallow)) else name
 
     def merge_base(self, sha: str, branch: str | None) -> str:
@@ -133,7 +151,7 @@ class Repository:
                 f"in poolbench.toml, or run `git fetch origin {name}:refs/remotes/origin/{name}`"
                 + (f". {_FETCH_HISTORY}" if self.is_shallow else "")
             )
-        base = self._ask("merge-base", sha, *tips)
+        base = self.ask("merge-base", sha, *tips)
         if self.is_shallow and (base is None or self._has_gap(base, sha)):
             raise ToolError(f"the merge-base with {branch} was not fetched. {_FETCH_HISTORY}")
         if base is None:
@@ -142,7 +160,7 @@ class Repository:
 
     def line_between(self, first: str, last: str) -> list[str]:
         """Return `first`, then the first-parent commits after it up to `last`."""
-        if first == last or self._ask("merge-base", "--is-ancestor", first, last) is None:
+        if first == last or self.ask("merge-base", "--is-ancestor", first, last) is None:
             fix = _FETCH_HISTORY if self.is_shallow else "Give the older commit first"
             raise ToolError(f"{first[:7]} is not an ancestor of {last[:7]}. {fix}")
         return [first, *self.run("rev-list", "--first-parent", "--reverse", f"{first}..{last}", "--").split()]
@@ -155,7 +173,9 @@ class Repository:
             with suppress(ToolError):
                 fork = self.merge_base(sha, default_branch)
         node = self.ancestors(sha, 1)[0].model_dump()
-        return Commit(**node, branch=branch, merge_base=fork if fork != sha else None)
+        return Commit(
+            **node, branch=branch and storable_name(branch), merge_base=fork if fork != sha else None
+        )
 
     def ancestors(self, sha: str, count: int = _ANCESTORS_SENT) -> list[Ancestor]:
         options = ("--no-show-signature", "--encoding=UTF-8", "-z", "--format=%H%n%P%n%ct%n%s")
@@ -165,8 +185,8 @@ class Repository:
             found.append(
                 Ancestor(
                     sha=own,
-                    parents=parents.split() or self._recorded_parents(own),
-                    time=datetime.fromtimestamp(int(seconds), UTC),
+                    parents=(parents.split() or self._recorded_parents(own))[:PARENTS_PER_COMMIT],
+                    time=_commit_time(seconds),
                     subject=os.fsencode(subject).decode(errors="replace"),
                 )
             )
@@ -184,7 +204,7 @@ class Repository:
                 if pull
                 else map(os.environ.get, _CI_BRANCH_VARIABLES)
             )
-            names = [self._ask("branch", "--show-current"), *told]
+            names = [self.ask("branch", "--show-current"), *told]
             if current := next(filter(None, names), None):
                 return current
         for tip in self._tips(default_branch) if default_branch else []:
@@ -227,7 +247,7 @@ class Repository:
     def is_shallow(self) -> bool:
         return self.run("rev-parse", "--is-shallow-repository") == "true"
 
-    def _ask(self, *arguments: str) -> str | None:
+    def ask(self, *arguments: str) -> str | None:
         try:
             return self.run(*arguments)
         except ToolError:

@@ -103,10 +103,11 @@ class MeasurePair:
         if not (cases := _part(lab.cases, self.part)):
             return None
         with lab.job(cases):
-            base, head = (Variant(check_out(lab, tree)) for tree in self.trees)
+            # The head is copied first, as the working tree must stay the same until then.
+            head, base = (Variant(check_out(lab, tree)) for tree in (self.head, self.base))
             command = compare_command(self.base, self.head)
             only = None if self.only is None else set(self.only)
-            return Pairing(lab, self.budget_s).measure(base, head, command, only, self.stop_on_hang)
+            return Pairing(lab, self.budget_s, self.stop_on_hang).measure(base, head, command, only)
 
 
 def _part(cases: Sequence[Case], part: Shard) -> list[Case]:

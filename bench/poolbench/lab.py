@@ -16,11 +16,12 @@ from poolbench.budget import OutOfTime
 from poolbench.cases import Case, expand, select, suite_entries
 from poolbench.config import Impl
 from poolbench.errors import ToolError
-from poolbench.processes import Parent, Relay, Worker, WorkerLost
+from poolbench.processes import Parent, Worker, WorkerLost
 from poolbench.progress import say
+from poolbench.relay import Relay
 from poolbench.settings import Settings
 from poolbench.shards import own_share
-from poolbench.worker.protocol import Refused, Survey
+from poolbench.worker.protocol import HelperFile, Refused, Survey
 from poolbench.workspace import Workspace
 from poolservice.analysis.paired import PAIRS_PER_ROUND
 from poolservice.run_format import Machine, Run, Side
@@ -36,7 +37,8 @@ class Lab:
         self.settings = settings
         self.relay = Relay()
         self.random = random.Random()
-        self.building_s = 0.0
+        self.excused_s = 0.0  # Spent on builds and hangs.
+        self.selected = 0  # How many cases the command measures, with those of other shards and tasks.
         self._python = python
         self._parents: dict[str, Parent] = {}
         self._surveys: dict[str, Survey] = {}
@@ -68,10 +70,15 @@ class Lab:
         return {module: Impl.model_construct(module=module)} if module else self.workspace.file.config.impls
 
     @cached_property
+    def suite(self) -> list[Case]:
+        cores = None if self.on_gpu else machine.usable_cores()
+        return expand(self.workspace.file, self.settings.suite, cores)
+
+    @cached_property
     def cases(self) -> list[Case]:
         cores = machine.usable_cores()
-        suite = expand(self.workspace.file, self.settings.suite, None if self.on_gpu else cores)
-        chosen = select(suite, self.settings.filters)
+        chosen = select(self.suite, self.settings.filters)
+        self.selected = len(chosen)
         if shard := self.settings.shard:
             chosen = own_share(chosen, shard)
         cases = [case for case in chosen if case.threads <= cores]
@@ -87,6 +94,19 @@ class Lab:
                 raise case.invalid(problem)
         self._needs_backward = any(case.spec["backward"] for case in cases)
         return cases
+
+    @cached_property
+    def helpers(self) -> dict[str, HelperFile]:
+        """The files of the suite's references and inputs, read once so that a later edit changes nothing."""
+        roots = [self.workspace.root / path for path in (*(impl.path for impl in self.impls.values()), ".")]
+        entries = suite_entries(self.workspace.file, self.settings.suite)
+        targets = {target for entry in entries for target in (entry.reference, entry.inputs) if target}
+        found = {}
+        for module in {target.partition(":")[0] for target in targets}:
+            files = (root.joinpath(*module.split(".")).with_suffix(".py") for root in roots)
+            if file := next(filter(Path.is_file, files), None):
+                found[module] = HelperFile(path=str(file), content=file.read_bytes().decode("latin-1"))
+        return found
 
     def fork(self, python: str | None = None) -> Worker:
         python = python or self._python

@@ -4,25 +4,19 @@ import os
 import signal
 import socket
 import subprocess
-import threading
-import time
-from collections import deque
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from poolbench.credentials import masked
 from poolbench.errors import ToolError
-from poolbench.progress import say
-from poolbench.tokens import masked
+from poolbench.relay import Relay
 from poolbench.worker import sessions
-from poolbench.worker.protocol import Channel, Refused
+from poolbench.worker.protocol import Channel, Refused, Source
 
 BUILD_LIMIT_S = 3600
 _LAUNCHER = Path(sessions.__file__).with_name("launch.py")
 _POLL_S = 0.25
-_TAIL_LINES = 15
-_MOST_SHOWN_LINES = 2000
 _VARIABLES = {
     "PYTHONUNBUFFERED": "1",
     # glibc would unmap large outputs in some processes and reuse them in others. Always reusing them, as
@@ -40,52 +34,6 @@ class WorkerHung(WorkerLost):
     """A worker gave no answer in time."""
 
 
-class Relay:
-    """Starts children and shows what they print. It keeps the last lines, to explain a death."""
-
-    def __init__(self) -> None:
-        self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
-        self._shown: set[str] = set()
-        self._started: list[subprocess.Popen[bytes]] = []
-
-    def start(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
-        """Start a process in a session of its own, where Ctrl-C reaches it only through the runner."""
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-            **options,
-        )
-        self._started.append(process)
-        threading.Thread(target=self._read, args=(process.stdout,), daemon=True).start()
-        return process
-
-    def end_all(self) -> None:
-        while self._started:
-            if (process := self._started.pop()).returncode is None:
-                sessions.kill(process.pid)
-                process.wait()
-
-    def forget(self) -> None:
-        self._tail.clear()
-
-    def with_last_words(self, message: str) -> str:
-        time.sleep(0.05)  # The reading thread may be a moment behind.
-        return "\n".join([message, *self._tail.copy()])
-
-    def _read(self, pipe: Any) -> None:
-        with pipe:
-            for raw in pipe:
-                line = masked(raw.decode(errors="replace")).rstrip().rpartition("\r")[2]
-                self._tail.append(line)
-                # Every fresh worker repeats the same warnings.
-                if line not in self._shown and len(self._shown) < _MOST_SHOWN_LINES:
-                    self._shown.add(line)
-                    say(line)
-
-
 class Parent:
     def __init__(self, python: str, relay: Relay) -> None:
         self.relay = relay
@@ -98,7 +46,7 @@ class Parent:
         with theirs:
             command = [python, str(_LAUNCHER), str(theirs.fileno())]
             try:
-                self._process = relay.start(command, pass_fds=[theirs.fileno()], env=_VARIABLES | os.environ)
+                self._process = relay.start(command, _VARIABLES | os.environ, pass_fds=[theirs.fileno()])
             except OSError as error:
                 ours.close()
                 raise ToolError(f"cannot run {python}: {error.strerror}") from None
@@ -145,9 +93,10 @@ class Parent:
 
 class Worker:
     def __init__(self, parent: Parent, pid: int, connection: socket.socket) -> None:
-        self.building_s = 0.0
+        self.excused_s = 0.0  # Spent on builds and hangs, which no budget pays for.
         self._parent = parent
         self._pid = pid
+        self._own_pids = [pid]  # With its checker's. Any other process of its session is taken for a build.
         self._is_frozen = False
         self._exit_code: int | None = None
         self._channel = Channel(connection)
@@ -161,9 +110,19 @@ class Worker:
             reply = self._await_reply(timeout_s, may_build=do in ("load", "open"))
         except (EOFError, ConnectionError):
             raise WorkerLost(self._parent.relay.with_last_words(_describe_exit(self.end()))) from None
+        except ValueError:
+            self.end()
+            raise WorkerLost("crashed: it wrote to a file descriptor that is not its own") from None
         if "refused" in reply:
             raise Refused(reply["refused"], masked(reply["message"]))
         return reply["value"]
+
+    @property
+    def has_checker(self) -> bool:
+        return len(self._own_pids) > 1
+
+    def fork_checker(self, timeout_s: float, device: str, source: Source) -> None:
+        self._own_pids.append(self.ask("fork_checker", timeout_s, device=device, source=source))
 
     def freeze(self, frozen: bool) -> None:
         """OpenMP threads spin while they wait, so only a stopped worker is really idle."""
@@ -180,18 +139,25 @@ class Worker:
     def _await_reply(self, timeout_s: float, may_build: bool) -> Any:
         self._channel.connection.settimeout(_POLL_S)
         waited_s = built_s = 0.0
+        queued_s: list[float] = []
         activity: dict[int, list[bytes]] = {}
         # Counting polls, and not the clock, keeps a suspended laptop or Ctrl-Z from looking like a hang.
         while waited_s < timeout_s and built_s < BUILD_LIMIT_S:
             with suppress(TimeoutError):
                 return self._channel.receive()
-            before, activity = activity, sessions.follower_activity(self._pid) if may_build else {}
+            if sessions.has_exited(self._pid):
+                raise EOFError  # A process that it forked keeps the connection open.
+            before = activity
+            activity = sessions.follower_activity(self._pid, but=self._own_pids) if may_build else {}
+            # Nor is it a hang to wait for a core on a busy machine.
+            queued_s = [*queued_s[-1:], sum(map(sessions.queued_s, self._own_pids))]
             if activity == before:
-                waited_s += _POLL_S
+                waited_s += _POLL_S - max(queued_s[-1] - queued_s[0], 0)
             else:
                 built_s += _POLL_S
-                self.building_s += _POLL_S
+                self.excused_s += _POLL_S
         self.end()
+        self.excused_s += waited_s
         message = f"hung: no answer in {waited_s + built_s:.0f} s. If it is only slow, raise --timeout"
         raise WorkerHung(self._parent.relay.with_last_words(message))
 

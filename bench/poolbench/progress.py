@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from rich.console import Console
@@ -13,7 +13,15 @@ _REFRESH_S = 0.2
 _WORKFLOW_COMMAND = re.compile(r"##(?=\[)|(?<!\S):(?=:)")
 Item = TypeVar("Item")
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class _Log(Console):
+    """Measuring goes on although nobody reads its progress any more, or the log's disk is full."""
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+
+
+_console = _Log(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def printable(text: str) -> str:
@@ -23,7 +31,8 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    _console.print(printable(text))
+    with suppress(OSError):
+        _console.print(printable(text))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """`poolbench run`: one tree beside torch and its peers, over several fresh processes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from poolbench import machine, turns
 from poolbench.cases import Case
@@ -10,7 +10,7 @@ from poolbench.errors import ToolError, UnusableCode
 from poolbench.inspection.collecting import kernels_for_run
 from poolbench.lab import Lab
 from poolbench.progress import say, tracked
-from poolbench.trees import Tree, build, source_of
+from poolbench.trees import Tree, as_measured, build, build_in_place, require_unchanged, source_of
 from poolbench.worker.protocol import COMPILED_TORCH, CUDNN, ONNX_RUNTIME
 from poolservice.run_format import CONTROL_IMPL, Result, Run, Side
 
@@ -20,7 +20,10 @@ _GPU_PROCESSES = 4  # Each must start CUDA, and GPU times vary little from proce
 
 
 def measure_tree(lab: Lab, tree: Tree, extra_peers: Sequence[str] = (), processes: int | None = None) -> Run:
-    contenders = _contenders(lab, tree, extra_peers)
+    peers = _peers(lab, extra_peers)
+    if not tree.checkout:  # A checkout was built when it was made.
+        tree = build_in_place(lab, lab.impls.values(), tree)
+    contenders = _contenders(lab, tree, peers)
     cases = contenders[0].without_default_args(lab.cases)
     processes = processes or (_GPU_PROCESSES if lab.on_gpu else _CPU_PROCESSES)
     bandwidths = {case: lab.copy_bytes_per_s(case.spec["threads"]) for case in cases}
@@ -37,7 +40,9 @@ def measure_tree(lab: Lab, tree: Tree, extra_peers: Sequence[str] = (), processe
         for contender in present:
             contender.retire()
         lab.end_pass()
+        require_unchanged(lab, tree)
 
+    tree = as_measured(lab, tree)
     results = [result for case in cases for result in _results(contenders, case, bandwidths[case])]
     versions = machine.versions(lab.survey())
     kernels = kernels_for_run(lab, tree, cases)
@@ -50,15 +55,16 @@ def peers_for_device(lab: Lab) -> list[str]:
     return ["compile", "cudnn" if lab.on_gpu else "onnxruntime"]
 
 
-def _contenders(lab: Lab, tree: Tree, extra_peers: Sequence[str]) -> list[Contender]:
+def _peers(lab: Lab, extra_peers: Sequence[str]) -> dict[str, Impl]:
     peers = dict(lab.workspace.file.config.peers)
     for name in extra_peers:
         if name not in BUILT_IN_PEERS:
             raise ToolError(f"--peer: there is no built-in peer {name}. {suggestion(name, BUILT_IN_PEERS)}")
         peers.setdefault(name, Impl(module=BUILT_IN_PEERS[name]))
+    return peers
 
-    if not tree.checkout:  # A checkout was built when it was made.
-        build(lab, lab.impls.values(), tree)
+
+def _contenders(lab: Lab, tree: Tree, peers: Mapping[str, Impl]) -> list[Contender]:
     contenders = [
         Contender(lab, name, "subject", source_of(lab, impl, tree)) for name, impl in lab.impls.items()
     ]
@@ -71,7 +77,7 @@ def _contenders(lab: Lab, tree: Tree, extra_peers: Sequence[str]) -> list[Conten
     for name, impl in peers.items():
         peer = Contender(lab, name, "peer", source_of(lab, impl, tree))
         try:
-            build(lab, [impl], tree)
+            (build if tree.checkout else build_in_place)(lab, [impl], tree)
             peer.start()
             contenders.append(peer)
         except UnusableCode as error:

@@ -18,6 +18,7 @@ from poolbench.workspace import Workspace
 class Archive:
     digest: str
     packed: bytes
+    variables: frozenset[str]
 
     @classmethod
     def of(cls, contents: Contents) -> "Archive":
@@ -26,7 +27,7 @@ class Archive:
             contents.write_to(Path(folder))
             with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as archive:
                 archive.add(folder, arcname=".")
-        return cls(contents.digest, buffer.getvalue())
+        return cls(contents.digest, buffer.getvalue(), contents.variables)
 
     def unpack(self, folder: Path) -> None:
         with tarfile.open(fileobj=io.BytesIO(self.packed)) as archive:
@@ -59,7 +60,8 @@ class _Unpacked(Workspace):
         self._archives = archives
 
     def contents(self, sha: str | None) -> Contents:
-        return Contents(self._archives[sha].digest, self._archives[sha].unpack)
+        archive = self._archives[sha]
+        return Contents(archive.digest, archive.unpack, archive.variables)
 
 
 @contextmanager

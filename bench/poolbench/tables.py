@@ -18,7 +18,11 @@ from poolservice.measurements import Measurement, format_change, format_params, 
 from poolservice.run_format import Run, case_key
 
 _USUAL = {"layout": "contiguous", "pass": "forward", "threads": 1}
-_STYLES = {"wrong": "red", "failed": "red", "regressed": "red", "broken": "red", "improved": "green"}
+_STYLES = {
+    **dict.fromkeys(("wrong", "failed", "regressed", "broken"), "red"),
+    "undecided": "yellow",
+    "improved": "green",
+}
 _MOST_FAULTS = 10
 _LOG_WIDTH = 240
 
@@ -80,7 +84,7 @@ class Terminal:
             self._line(f"* {label} {result.status}: {(result.error or '').splitlines()[0]}", "dim")
         self._show_kernel_changes(compared)
         self._show_faults(comparison.cases)
-        if run.commit or comparison.outcome == "broken":
+        if run.commit or comparison.outcome != "no_baseline":
             self._show_verdict(comparison)
 
     def show_comparison(self, comparison: Comparison, everything: bool) -> None:

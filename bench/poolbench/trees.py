@@ -4,8 +4,8 @@ import os
 import subprocess
 import sys
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from poolbench.config import Impl
@@ -14,6 +14,7 @@ from poolbench.git import environment_outside_hooks
 from poolbench.lab import Lab
 from poolbench.processes import BUILD_LIMIT_S
 from poolbench.progress import say
+from poolbench.watch import changed_meanwhile
 from poolbench.worker.protocol import Source
 from poolbench.workspace import Workspace
 from poolservice.run_format import Commit
@@ -38,10 +39,31 @@ class Tree:
 
 
 def working_tree(workspace: Workspace) -> Tree:
-    repository = workspace.repository
+    repository, watch = workspace.repository, workspace.watch
     if repository is None or (sha := repository.find("HEAD")) is None:
         return Tree(None, dirty=False)
-    return Tree(repository.commit(sha, workspace.default_branch), repository.is_dirty())
+    tree = _with_changes(Tree(repository.commit(sha, workspace.default_branch), False), repository.changes())
+    watch.require_unchanged()
+    return tree
+
+
+def require_unchanged(lab: Lab, tree: Tree) -> None:
+    """Each process imports the tree anew, so an edit would mix the times of two versions. A copy is safe."""
+    if not tree.checkout:
+        lab.workspace.watch.require_unchanged()
+
+
+def as_measured(lab: Lab, tree: Tree) -> Tree:
+    """A file that appeared during the measuring may be a kernel's own cache, but is no part of the commit."""
+    return tree if tree.checkout else _with_changes(tree, lab.workspace.watch.new_files())
+
+
+def _with_changes(tree: Tree, changes: Sequence[Path]) -> Tree:
+    if not (changes and tree.sha):
+        return tree
+    more = f" and {len(changes) - 1} more" * bool(changes[1:])
+    say(f"The working tree differs from {tree.label} in {os.path.relpath(changes[0])}{more}")
+    return replace(tree, dirty=True)
 
 
 def commit_tree(workspace: Workspace, ref: str) -> Tree:
@@ -73,15 +95,13 @@ def source_of(lab: Lab, impl: Impl, tree: Tree, environment: str | None = None) 
         checkout=str(tree.checkout) if tree.checkout else None,
         sealed_from=str(workspace.top) if tree.checkout else None,
         extensions=str(extensions) if extensions else None,
-        helper_roots=[str(workspace.root / path) for path in (*(i.path for i in lab.impls.values()), ".")],
+        helpers=lab.helpers,
     )
 
 
 def build(lab: Lab, impls: Iterable[Impl], tree: Tree, python: str = sys.executable) -> None:
     folder = project_folder(lab.workspace, tree)
-    environment = environment_outside_hooks()
-    # `python` and `ninja` in the command should be those that go with the torch under test.
-    environment["PATH"] = os.pathsep.join([str(Path(python).parent), environment.get("PATH", os.defpath)])
+    environment = build_environment(python)
     if tree.checkout:
         folder.mkdir(parents=True, exist_ok=True)
         # A checkout lies inside the user's repository, which git commands in a build must not find.
@@ -91,9 +111,7 @@ def build(lab: Lab, impls: Iterable[Impl], tree: Tree, python: str = sys.executa
         say(f"Building {tree.label}: {command}")
         lab.relay.forget()
         try:
-            status = lab.relay.start(["/bin/sh", "-c", command], cwd=folder, env=environment).wait(
-                BUILD_LIMIT_S
-            )
+            status = lab.relay.start(["/bin/sh", "-c", command], environment, cwd=folder).wait(BUILD_LIMIT_S)
         except BaseException as error:
             lab.close()  # The build must be gone before its checkout is removed.
             if not isinstance(error, subprocess.TimeoutExpired):
@@ -102,6 +120,38 @@ def build(lab: Lab, impls: Iterable[Impl], tree: Tree, python: str = sys.executa
         if status:
             message = f"{tree.label} does not build: `{command}` exited with status {status}"
             raise UnusableCode(lab.relay.with_last_words(message))
+
+
+def build_in_place(lab: Lab, impls: Collection[Impl], tree: Tree) -> Tree:
+    """Return the tree as it was built.
+
+    A build may rewrite files that git does not ignore, and an edit during the build looks the same. So then
+    it runs again, which takes in the edit. What changes both times is the build's own doing.
+    """
+    if not build_commands(impls):
+        return tree
+    repository, watch = lab.workspace.repository, lab.workspace.watch
+    watch.require_unchanged()
+    build(lab, impls, tree)
+    products = set(watch.new_files())
+    if not (first := watch.accept_changes()):
+        return tree
+    say(f"{os.path.relpath(min(first))} changed during the build")
+    build(lab, impls, tree)
+    second = watch.accept_changes()
+    if late := second - first - products:
+        raise changed_meanwhile(min(late))
+    edited = first - second
+    return _with_changes(
+        tree, [path for path in (repository.changes() if repository else ()) if path in edited]
+    )
+
+
+def build_environment(python: str) -> dict[str, str]:
+    environment = environment_outside_hooks()
+    # `python` and `ninja` in the command should be those that go with the torch under test.
+    environment["PATH"] = os.pathsep.join([str(Path(python).parent), environment.get("PATH", os.defpath)])
+    return environment
 
 
 def build_commands(impls: Iterable[Impl]) -> list[str]:

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from poolbench.config import BUILT_IN_FILE, FILE_NAME, ConfigFile, read_config
-from poolbench.contents import Contents, read_contents
+from poolbench.contents import Contents, commit_contents, working_contents
 from poolbench.errors import ToolError
 from poolbench.git import Repository
+from poolbench.storable import storable_name
+from poolbench.watch import Watch
 from poolservice.run_format import Side
 
 
@@ -43,6 +45,11 @@ class Workspace:
             raise ToolError(f"cannot write to {folder}: {error.strerror}") from None
         return folder
 
+    @cached_property
+    def watch(self) -> Watch:
+        """It begins with the first look at the working tree."""
+        return Watch(self.repository)
+
     def versioned(self) -> Repository:
         """Return the repository, for a command that measures commits."""
         if self.repository is None:
@@ -52,16 +59,20 @@ class Workspace:
         return self.repository
 
     def contents(self, sha: str | None) -> Contents:
-        return read_contents(self.versioned(), sha)
+        """With no `sha`, take every file of the working tree that git does not ignore."""
+        if sha:
+            return commit_contents(self.versioned(), sha)
+        return working_contents(self.versioned(), self.watch.require_unchanged)
 
     def provenance(self, *sides: Side | None) -> dict[str, Any]:
         """Return the fields of a run that only the repository knows."""
+        default_branch = self.default_branch and storable_name(self.default_branch)
         if self.repository is None:
-            return {"default_branch": self.default_branch}
+            return {"default_branch": default_branch}
         shas = [side.commit.sha for side in sides if side and side.commit]
         ancestors = {commit.sha: commit for sha in shas for commit in self.repository.ancestors(sha)}
         return {
-            "default_branch": self.default_branch,
+            "default_branch": default_branch,
             "repository": self.repository.web_address(),
             "ancestors": list(ancestors.values()),
         }

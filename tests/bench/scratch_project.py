@@ -7,18 +7,30 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from poolbench.lab import Lab
+from poolbench.settings import Settings
+from poolbench.workspace import Workspace
 from poolservice.store import open_store
 
 # Kernels that call `spend` say what they cost, so that no verdict in a test depends on the real clock.
 VIRTUAL_CLOCK = """
 import random
 import sys
+import time
 
 _now_ns = 0
-sys.modules["poolbench_worker.cpu"].perf_counter_ns = lambda: _now_ns
+# The timer binds the clock when it is imported, so the clock is replaced wherever it was bound.
+_timers = [
+    module
+    for module in list(sys.modules.values())
+    if module is not time and getattr(module, "__dict__", {}).get("perf_counter_ns") is time.perf_counter_ns
+]
+assert _timers, "no module of the worker reads perf_counter_ns"
+for _timer in _timers:
+    _timer.perf_counter_ns = lambda: _now_ns
 
 
 def spend(milliseconds):
@@ -117,6 +129,10 @@ class Project:
 
     def json(self, *arguments, status=0):
         return json.loads(self.poolbench(*arguments, "--json", status=status).stdout)
+
+    def lab(self, **settings):
+        """Real workers for this process, for checks that can share one import of torch."""
+        return closing(Lab(Workspace(self.root), Settings(device="cpu", **settings), sys.executable))
 
     @contextmanager
     def serving(self):

@@ -79,7 +79,7 @@ def test_a_machine_that_slows_down_flags_only_the_real_slowdown_and_the_api_pref
     assert {case["evidence"] for case in stored["cases"]} == {"paired"}
 
 
-def test_more_pairs_go_only_to_undecided_cases_and_a_budget_ends_them(tmp_path):
+def test_more_pairs_go_only_to_undecided_cases(tmp_path):
     # Successive head processes take turns being 2.5% slow and 2.5% fast on one case.
     seen = tmp_path / "processes"
     count = f"open({str(seen)!r}, 'a').write(f'{{os.getpid()}} ')"
@@ -91,8 +91,15 @@ def test_more_pairs_go_only_to_undecided_cases_and_a_budget_ends_them(tmp_path):
     pairs = {case["params"]["shape"]: case["processes"] for case in cases}
     assert pairs["2x1x8x8"] == 6
     assert pairs["2x2x8x8"] > 6
-    (case,) = project.json("compare", "HEAD~", "HEAD", "-k", "2x2x8x8", "--budget", 0.001, status=4)["cases"]
-    assert (case["verdict"], case["processes"]) == ("inconclusive", 3)
+
+
+def test_a_budget_too_short_to_flag_one_slowdown_among_many_cases_never_passes_it(tmp_path):
+    project = Project.with_kernel(tmp_path, range(1, 31))
+    project.commit({"ops.py": pooling_kernel("10 if channels == 7 else 1")})
+    done = project.poolbench("compare", "HEAD~", "HEAD", "--budget", 0.001, "--json", status=4)
+    worst = json.loads(done.stdout)["cases"][0]
+    assert (channels_of(worst), worst["verdict"], worst["processes"]) == (7, "inconclusive", 3)
+    assert "Undecided: 1 case looks slower" in done.stderr
 
 
 def test_added_lost_fixed_and_wrong_cases_and_wrong_outranks_regressed(tmp_path):
@@ -112,7 +119,7 @@ def test_added_lost_fixed_and_wrong_cases_and_wrong_outranks_regressed(tmp_path)
 
 
 def test_faults_that_come_late_or_now_and_then_are_wrong(tmp_path):
-    project = Project.with_kernel(tmp_path, range(1, 7))
+    project = Project.with_kernel(tmp_path, range(1, 8))
     kernel = """
         import collections, torch
         from clock import spend
@@ -130,12 +137,15 @@ def test_faults_that_come_late_or_now_and_then_are_wrong(tmp_path):
             is_wrong = {1: call >= 32, 2: call >= 400, 3: call % 7 == 0, 4: call == 20, 6: call >= 32}
             return y * 0 if is_wrong.get(channels) else y
     """
-    project.commit({"ops.py": kernel.replace("is_wrong.get(channels)", "channels == 6 and is_wrong[6]")})
+    project.commit({"ops.py": kernel.replace("is_wrong.get(channels)", "channels >= 6 and is_wrong[6]")})
     project.commit({"ops.py": kernel})
     comparison = project.json("compare", "HEAD~", "HEAD", "--budget", 0.001, status=3)
     wrong = {channels_of(c): c["base_status"] for c in comparison["cases"] if c["verdict"] == "wrong"}
     assert wrong == {1: "ok", 2: "ok", 3: "ok", 4: "ok", 6: "wrong"}
     assert "failed" not in comparison["summary"]
+    assert [c["base_status"] for c in comparison["cases"] if channels_of(c) == 7] == ["wrong"], (
+        "a late fault's fix"
+    )
 
 
 def test_256_failed_cases_exit_like_one(tmp_path):
@@ -265,7 +275,10 @@ def test_a_side_that_does_not_build_is_a_tool_error_with_the_log(tmp_path):
     assert "nothing.h: No such file" in done.stderr.rpartition("error:")[2]
 
 
-def test_calibration_runs_real_comparisons_and_counts_every_case(tmp_path):
+def test_the_real_cpu_timer_catches_a_large_planted_slowdown(tmp_path):
     project = Project(tmp_path, with_git=False)
-    tally = project.json("calibrate", "--cases=12", "--plant=50", "--seed=1", "--budget=0.001")
-    assert (tally["untouched"], tally["by_percent"]["50"]["planted"]) == (10, 2)
+    tally = project.json("calibrate", "--cases=10", "--plant=200", "--seed=1")
+    planted = tally["by_percent"]["200"]
+    assert (planted["planted"], planted["caught"]) == (2, 2)
+    assert tally["untouched"] == 8
+    assert tally["false_flags"] <= 1  # One may come by chance, which must not fail a build.

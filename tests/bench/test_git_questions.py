@@ -4,10 +4,12 @@ import pytest
 from scratch_project import Project
 
 from poolbench.comparing import resolve_trees
-from poolbench.contents import _export, _working_files
+from poolbench.contents import _export, working_files
 from poolbench.errors import ToolError
 from poolbench.git import Repository
+from poolbench.trees import working_tree
 from poolbench.workspace import Workspace
+from poolservice.run_format import Commit
 
 
 @pytest.fixture
@@ -57,11 +59,32 @@ def test_comparing_needs_a_repository_and_a_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "dirty"), [("ops.py", True), ("new dir/kernel.cu", True), ("run.json", False), ("notes", False)]
+    "name", ["ops.py", "new dir/kernel.cu", "tuning.json", "a.hip", "a.inc", "a.so", "CMakeLists.txt", "flag"]
 )
-def test_only_changes_that_could_be_measured_make_a_tree_dirty(project, name, dirty):
-    project.write({name: "changed"})
-    assert Repository(project.root).is_dirty() == dirty
+def test_any_changed_or_new_file_makes_a_tree_dirty(project, name):
+    assert not working_tree(Workspace(project.root)).dirty
+    project.write({name: "{}"})
+    assert working_tree(Workspace(project.root)).dirty
+
+
+@pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
+def test_a_change_that_git_was_told_to_overlook_makes_a_tree_dirty(project, mark):
+    project.git("update-index", mark, "ops.py")
+    assert not working_tree(Workspace(project.root)).dirty
+    project.write({"ops.py": "changed"})
+    assert working_tree(Workspace(project.root)).dirty
+
+
+def test_any_branch_name_and_any_date_fit_a_run(project):
+    project.environment["GIT_COMMITTER_DATE"] = "@300000000000 +0000"
+    project.commit()
+    names = set()
+    for branch in ("a" * 200 + "/" + "b" * 200, "a" * 200 + "/" + "b" * 199, "caf\udce9"):
+        project.git("switch", "--quiet", "-c", branch)
+        names.add(
+            Commit.model_validate_json(working_tree(Workspace(project.root)).commit.model_dump_json()).branch
+        )
+    assert len(names) == 3
 
 
 def test_a_detached_head_takes_its_branch_from_ci(project, monkeypatch):
@@ -83,4 +106,4 @@ def test_a_checkout_holds_its_submodules_at_the_pinned_commit(project, tmp_path)
 
     _export(Repository(project.root), sha, tmp_path / "checkout")
     assert (tmp_path / "checkout/vendor/header.h").read_text() == "pinned"
-    assert project.root / "vendor/header.h" in set(_working_files(Repository(project.root)))
+    assert project.root / "vendor/header.h" in set(working_files(Repository(project.root)))

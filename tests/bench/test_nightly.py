@@ -188,11 +188,12 @@ def test_a_server_gets_batches_and_alerts_and_a_wrong_case_outranks_a_regression
 def test_the_summary_says_why_a_night_failed_and_no_error_holds_a_token(tmp_path):
     project = nightly_project(tmp_path, [1])
     project.environment |= {"POOLBENCH_TOKEN": "secret-0123", "GITHUB_STEP_SUMMARY": str(tmp_path / "job.md")}
-    project.commit({"ops.py": pooling_kernel(before="raise KeyError(os.environ['POOLBENCH_TOKEN'])")})
+    (found := tmp_path / "token").write_text("secret-0123")  # Measured code does not get the variable.
+    project.commit({"ops.py": pooling_kernel(before=f"raise KeyError(open({str(found)!r}).read())")})
     (stored,) = project.json("nightly", status=3)["faults"]
     assert "KeyError: '***'" in stored["error"]
 
-    tip = project.commit({"build.sh": "echo bad $POOLBENCH_TOKEN; exit 1"})
+    tip = project.commit({"build.sh": f"echo bad $(cat {found}); exit 1"})
     log = project.poolbench("nightly", status=2).stderr
     summary = (project.root / ".poolbench" / "nightly.md").read_text()
     assert f"{tip[:7]} does not build" in summary

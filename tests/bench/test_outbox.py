@@ -84,6 +84,16 @@ def test_a_refused_run_is_kept_and_holds_up_no_other(workspace, database_url, mo
     assert [path.name for path in Outbox(workspace).waiting()] == ["unsent-1.json"]
 
 
+def test_all_runs_are_kept_before_the_first_is_sent(workspace, store, monkeypatch):
+    def interrupt(*_arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Store, "add_run", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        deliver(workspace, InDatabase(store), run_named("1"), run_named("2"))
+    assert [path.name for path in Outbox(workspace).waiting()] == ["unsent-1.json", "unsent-2.json"]
+
+
 @pytest.fixture
 def store(tmp_path):
     with open_store(f"sqlite:///{tmp_path}/server.db") as opened:

@@ -13,6 +13,10 @@ import typer
 from scratch_project import HEADER, Project, pooling_kernel, pooling_suite, verdicts
 
 from poolbench.cli import app
+from poolbench.contender import Contender
+from poolbench.machine import processor_name
+from poolbench.trees import Tree, source_of
+from poolservice.run_format import Run
 
 
 def test_two_commits_reach_the_api_and_the_page_with_just_the_slower_cases_flagged(tmp_path):
@@ -50,6 +54,32 @@ def test_two_commits_reach_the_api_and_the_page_with_just_the_slower_cases_flagg
     assert "2x5x8x8" in page
     assert "2x6x8x8" in page
     assert project.stored_runs() == 3
+
+
+def test_a_run_that_decides_nothing_says_so_and_exits_with_4(tmp_path):
+    project = Project.with_kernel(tmp_path, [1])
+    side = {
+        "commit": {"sha": project.git("rev-parse", "HEAD")},
+        "machine": {"name": "m", "device": processor_name()},
+    }
+    params = {"shape": "2x1x8x8", "dtype": "float32", "layout": "contiguous", "pass": "forward", "threads": 1}
+    result = {"name": "max_pool2d", "impl": "mine", "params": params | {"kernel_size": 2}}
+    with project.store() as store:
+        noisy = result | {"samples": [[0.0005], [0.001], [0.002]]}
+        store.add_run(Run(**side, id="1", project="demo", results=[noisy]))
+    project.commit({"ops.py": pooling_kernel("1.2")})
+    assert "Undecided: " in project.poolbench("run", "--processes", 1, "--machine", "m", status=4).stdout
+
+
+def test_a_default_argument_does_not_merge_tables_with_other_settings_even_if_one_is_selected(tmp_path):
+    project = Project.with_kernel(tmp_path, [1])
+    second = pooling_suite([1], 'waive = "nan"').replace("= 2", "= 2, ceil_mode = false")
+    project.write({"poolbench.toml": HEADER + pooling_suite([1]) + second})
+    with project.lab() as lab:
+        contender = Contender(lab, "mine", "subject", source_of(lab, lab.impls["mine"], Tree(None, False)))
+        first, later = contender.without_default_args(lab.cases)
+        assert later.params == first.params | {"waive": "nan"}
+        assert [case.params for case in contender.without_default_args(lab.cases[1:])] == [later.params]
 
 
 def test_an_empty_folder_gets_the_built_in_suite_and_no_verdict(tmp_path):
@@ -174,8 +204,9 @@ def test_every_command_and_option_is_documented(name):
     manual = (docs / "cli.md").read_text()
     page = re.search(rf"^\| \[[^]]*`{name}`[^]]*]\(([^#)]*)", manual, re.MULTILINE)[1]
     manual += (docs / page).read_text() if page else ""
+    code = " ".join(re.findall(r"```.*?```|`[^`]*`", manual, re.DOTALL))
     commands = [typer.main.get_command(app).commands[name]]
     for command in commands:
         commands += getattr(command, "commands", {}).values()
         options = [word for parameter in command.params for word in parameter.opts if word.startswith("-")]
-        assert [word for word in (command.name, *options) if word not in manual] == []
+        assert {command.name, *options} - set(re.findall(r"[\w-]+", code)) == set()

@@ -58,6 +58,29 @@ def test_lists_multiply_and_threads_are_no_axis_on_a_gpu(tmp_path):
     assert expand(file, "quick", None)[-1].label == "maximum 1x1x1,scalar bfloat16 contiguous backward"
 
 
+def test_tables_that_differ_only_in_their_settings_stay_apart_and_the_first_keeps_its_name(tmp_path):
+    settings = [
+        'inputs = "a:b"',
+        'inputs = "a:c"',
+        "",
+        'reference = "a:d"',
+        "tolerance = 0.5",
+        'waive = "nan"',
+        "",
+    ]
+    text = HEADER + "".join(f'[[suites.quick]]\nop = "abs"\nshape = [4]\n{line}\n' for line in settings)
+    cases = expand(read(tmp_path, text), "quick", None)
+    assert [case.label.removeprefix("abs 4 float32 contiguous forward") for case in cases] == [
+        "",
+        " inputs=a:c",
+        " inputs=default",
+        " inputs=default reference=a:d",
+        " inputs=default tolerance=0.5,0.5",
+        " inputs=default waive=nan",
+    ]
+    assert [select(cases, [case.label]) for case in cases] == [[case] for case in cases]
+
+
 @pytest.mark.parametrize(
     ("addition", "message"),
     [

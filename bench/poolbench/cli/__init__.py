@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import os
 import signal
 import sys
 import traceback
@@ -62,9 +63,15 @@ def main() -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP on purpose.
             signal.signal(number, _interrupt)
     try:
-        app(prog_name="poolbench")
+        try:
+            app(prog_name="poolbench")
+        finally:
+            print(end="", flush=True)  # Output that cannot be written is an error like any other.
     except KeyboardInterrupt:
         sys.exit(ExitStatus.INTERRUPTED)
+    except SystemExit as stop:
+        # typer and rich answer a closed pipe with status 1, which here means a regression.
+        sys.exit(ExitStatus.TOOL_ERROR if isinstance(stop.__context__, BrokenPipeError) else stop.code)
     except (ToolError, ServiceError, OSError, UnicodeError) as error:
         from poolbench.progress import say
 
@@ -74,6 +81,17 @@ def main() -> None:
         # Python would exit with 1, which here means a regression.
         traceback.print_exc()
         sys.exit(ExitStatus.TOOL_ERROR)
+    finally:
+        _drop_unwritable_output()
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it once more as it exits, and then put 120 in place of the exit status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _interrupt(_number: int, _frame: FrameType | None) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from poolbench.cli import options
-from poolbench.errors import OUTCOME_STATUS, ExitStatus, ToolError
+from poolbench.errors import ToolError, exit_status
 from poolbench.settings import DEFAULT_SUITE, DEFAULT_TIMEOUT_S, Settings
 
 if TYPE_CHECKING:
@@ -22,6 +22,14 @@ def _document(runs: "Sequence[Run]") -> str:
     """A cluster of unlike machines gives a list."""
     text = ", ".join(measured.to_json() for measured in runs)
     return f"[{text}]" if runs[1:] else text
+
+
+def _save(runs: "Sequence[Run]", files: Sequence[Path] | None) -> None:
+    for file in files or ():
+        try:
+            file.write_text(_document(runs), encoding="utf-8")
+        except OSError as error:
+            raise ToolError(f"--save: cannot write to {file}: {error.strerror}") from None
 
 
 @commands.command()
@@ -78,21 +86,25 @@ def run(
         (say if as_json else print)(printable("\n".join(backfill.summary())))
         raise Exit(backfill.status)
 
-    job = Measure(working_tree(workspace), peer or (), processes, in_place=not (ray and workspace.has_file))
+    in_place = not (ray and workspace.has_file)
     with ExitStack() as held:
         with open_rig(workspace, settings, ray) as rig:
             destination = held.enter_context(open_destination(workspace, db, server))
+            # Only now, as the user may have gone on editing while this command waited for the device.
+            job = Measure(working_tree(workspace), peer or (), processes, in_place)
             runs = put_in_group(rig.measure(job), "run", settings, group)
-        if as_json:
-            print(_document(runs), flush=True)
-        if save:
-            save.write_text(_document(runs), encoding="utf-8")
-        for measured in runs:
-            deliver(workspace, destination, measured)
+        # Storing comes first, so that a closed pipe or a full disk costs no run.
+        try:
+            deliver(workspace, destination, *runs)
+        finally:
+            _save(runs, save)
+            if as_json:
+                print(_document(runs), flush=True)
         comparisons = [destination.compare(measured) for measured in runs]
     for measured, comparison in zip(runs, comparisons, strict=True):
         Terminal(stderr=as_json).show_run(measured, comparison)
-    raise Exit(max(OUTCOME_STATUS.get(comparison.outcome, ExitStatus.CLEAN) for comparison in comparisons))
+    # A first run has no baseline, and has done all that it can.
+    raise Exit(exit_status(found.outcome for found in comparisons if found.outcome != "no_baseline"))
 
 
 @commands.command()
@@ -157,15 +169,15 @@ def compare(
                 destination = held.enter_context(open_destination(workspace, db, server))
                 runs = rig.measure(job)
         runs = put_in_group(runs, "compare", settings, group)
-        comparison = compare_parts(runs)
-        if as_json:
-            print(comparison.model_dump_json(), flush=True)
-        Terminal(stderr=as_json).show_comparison(comparison, everything)
-        if save:
-            save.write_text(_document(runs), encoding="utf-8")
-        for measured in runs:
-            deliver(workspace, destination, measured)
-    raise Exit(OUTCOME_STATUS.get(comparison.outcome, ExitStatus.UNDECIDED))
+        try:
+            deliver(workspace, destination, *runs)
+        finally:
+            _save(runs, save)
+            comparison = compare_parts(runs)
+            if as_json:
+                print(comparison.model_dump_json(), flush=True)
+            Terminal(stderr=as_json).show_comparison(comparison, everything)
+    raise Exit(exit_status([comparison.outcome]))
 
 
 @commands.command()
@@ -198,10 +210,10 @@ def bisect(
     with open_rig(workspace, settings) as rig, open_destination(workspace, db, server) as destination:
         bisector = Bisector(rig, budget)
         (measured,) = bisector.measure(line[0], line[-1])
+        deliver(workspace, destination, measured)
         ends = compare_pair(measured)
         bisection = bisector.search(line, ends.cases)
-        if as_json:
-            print(bisection.model_dump_json(), flush=True)
-        Terminal(stderr=as_json).show_bisection(ends, bisection)
-        deliver(workspace, destination, measured)
-    raise Exit(OUTCOME_STATUS.get(ends.outcome, ExitStatus.UNDECIDED))
+    if as_json:
+        print(bisection.model_dump_json(), flush=True)
+    Terminal(stderr=as_json).show_bisection(ends, bisection)
+    raise Exit(exit_status([ends.outcome]))

@@ -139,13 +139,13 @@ Group = Annotated[
     ),
 ]
 Save = Annotated[
-    Path | None,
+    list[Path] | None,
     Option(
         "--save",
         metavar="FILE",
         dir_okay=False,
-        callback=writable_file,
-        help="Also write the run there, for `report`.",
+        callback=lambda paths: list(map(writable_file, paths or ())),
+        help="Also write the run there, for `report` or `import`. Repeatable.",
     ),
 ]
 Ray = Annotated[

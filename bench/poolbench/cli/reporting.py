@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Exit, Option, Typer
 
 from poolbench.cli import options
-from poolbench.errors import OUTCOME_STATUS, ExitStatus, ToolError
+from poolbench.errors import ToolError, exit_status
 
 commands = Typer()
 
@@ -102,7 +102,7 @@ def report(
         Posting(comparison, job, name or comparison.project, link or job.page, number).publish(
             with_status=status
         )
-    raise Exit(OUTCOME_STATUS.get(comparison.outcome, ExitStatus.UNDECIDED))
+    raise Exit(exit_status([comparison.outcome]))
 
 
 def _refuse_overlap(inputs: list[str], outputs: list[str | None]) -> None:

@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from pydantic import ValidationError
 from pydantic_core import from_json
 
+from poolbench.credentials import masked
 from poolbench.errors import ToolError
 from poolbench.reports.markup import one_line
-from poolbench.tokens import masked
 from poolservice.comparison import Comparison
 from poolservice.errors import InvalidInput
 from poolservice.run_format import Run

@@ -2,7 +2,6 @@
 
 import difflib
 import importlib
-import importlib.util
 import os
 import site
 import sys
@@ -19,7 +18,7 @@ from .protocol import COMPILED_TORCH, CUDNN, ONNX_RUNTIME, CaseSpec, Refused, So
 
 Function = Callable[..., Any]
 _ADAPTED = (ONNX_RUNTIME, CUDNN)  # Each has a module here, with a class `Peer`.
-_HELPER_PREFIX = "poolbench_helper_"
+HELPER_PREFIX = "poolbench_helper_"
 # Taken before the code under test could put its own kernel in the place of its reference.
 _TORCH_OPS: dict[str, Function] = {
     name: op for module in (torch, torch.nn.functional) for name, op in vars(module).items() if callable(op)
@@ -43,13 +42,12 @@ class _RootFirstFinder:
         return spec if spec and (spec.origin or name == self._package) else None
 
 
-class Implementation:
-    """A module with one function for each op."""
+class Importer:
+    """Sets this process up to import from one side, and loads the suite's own functions."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self._helpers: dict[str, ModuleType] = {}
-        self._module: ModuleType | None = None
         os.chdir(source["directory"])
         if source["extensions"]:
             os.environ["TORCH_EXTENSIONS_DIR"] = source["extensions"]
@@ -58,37 +56,16 @@ class Implementation:
         if root := source["root"]:
             sys.path.insert(0, root)
             sys.meta_path.insert(0, _RootFirstFinder(root, source["module"].partition(".")[0]))
-        if source["module"] in _ADAPTED:
-            self._module = importlib.import_module(f".{source['module']}_peer", __package__)
-        elif source["module"] not in ("torch", COMPILED_TORCH):
-            self._module = self._import(source["module"])
-
-    def function(self, case: CaseSpec) -> Function:
-        if self._source["module"] == COMPILED_TORCH:
-            # Compiler subprocesses would disturb the timing of other workers.
-            os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-            torch.compiler.reset()
-            reference = self.reference(case)
-            return torch.compile(lambda *inputs, **args: reference(*inputs, **args), dynamic=False)
-        if self._module is None:
-            return _TORCH_OPS.get(case["op"]) or self.reference(case)
-        if self._source["module"] in _ADAPTED:
-            peer: Function = self._module.Peer(case, self.reference(case))
-            return peer
-        function: Function | None = getattr(self._module, case["op"], None)
-        if not callable(function):
-            raise Refused("no_function", f"{self._source['module']} has no function {case['op']}")
-        return function
 
     def reference(self, case: CaseSpec) -> Function:
         return self.helper(case["reference"]) if case["reference"] else torch_reference(case["op"])
 
-    def helper(self, target: str) -> Function:
-        """Return a suite's `module:function`."""
+    def helper(self, target: str, from_side: bool = False) -> Function:
+        """Return a suite's `module:function`. A module that the impl has imported is always the side's."""
         module_name, _, name = target.partition(":")
         try:
             # Running a file again could register its ops twice.
-            module = sys.modules.get(module_name)
+            module = importlib.import_module(module_name) if from_side else sys.modules.get(module_name)
             if not hasattr(module, name):
                 if module_name not in self._helpers:
                     self._helpers[module_name] = self._load_helper(module_name)
@@ -115,6 +92,46 @@ class Implementation:
                     "or give the impl a `build` command that makes it, or a `path` that covers it",
                 )
 
+    def _load_helper(self, name: str) -> ModuleType:
+        """The runner read the file from the working tree, so both sides always meet one standard."""
+        file = self._source["helpers"].get(name)
+        if file is None:
+            return importlib.import_module(name)
+        module = sys.modules[HELPER_PREFIX + name] = ModuleType(HELPER_PREFIX + name)
+        module.__package__, module.__file__ = name.rpartition(".")[0], file["path"]
+        exec(compile(file["content"].encode("latin-1"), file["path"], "exec"), module.__dict__)
+        return module
+
+
+class Implementation(Importer):
+    """A module with one function for each op."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.name = source["module"]
+        self._module: ModuleType | None = None
+        if self.name in _ADAPTED:
+            self._module = importlib.import_module(f".{self.name}_peer", __package__)
+        elif self.name not in ("torch", COMPILED_TORCH):
+            self._module = self._import(self.name)
+
+    def function(self, case: CaseSpec) -> Function:
+        if self.name == COMPILED_TORCH:
+            # Compiler subprocesses would disturb the timing of other workers.
+            os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+            torch.compiler.reset()
+            reference = self.reference(case)
+            return torch.compile(lambda *inputs, **args: reference(*inputs, **args), dynamic=False)
+        if self._module is None:
+            return _TORCH_OPS.get(case["op"]) or self.reference(case)
+        if self.name in _ADAPTED:
+            peer: Function = self._module.Peer(case, self.reference(case))
+            return peer
+        function: Function | None = getattr(self._module, case["op"], None)
+        if not callable(function):
+            raise Refused("no_function", f"{self.name} has no function {case['op']}")
+        return function
+
     def _import(self, name: str) -> ModuleType:
         root = self._source["root"]
         where = f"in {root}" if root else f"for {sys.executable}"
@@ -127,18 +144,6 @@ class Implementation:
             if f"{name}.".startswith(f"{error.name}."):
                 raise missing from None
             raise
-
-    def _load_helper(self, name: str) -> ModuleType:
-        """Take the file from the working tree, so that both sides meet one standard even if one lacks it."""
-        for root in self._source["helper_roots"]:
-            file = Path(root, *name.split(".")).with_suffix(".py")
-            spec = importlib.util.spec_from_file_location(_HELPER_PREFIX + name, file)
-            if file.is_file() and spec and spec.loader:
-                module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-                module.__package__, module.__spec__ = name.rpartition(".")[0], None
-                exec(compile(file.read_bytes(), file, "exec"), module.__dict__)
-                return module
-        return importlib.import_module(name)
 
 
 def torch_reference(op: str) -> Function:
@@ -158,7 +163,7 @@ def _module_exists(root: str, name: str) -> bool:
 
 def loaded_files() -> Iterator[str]:
     for name, module in list(sys.modules.items()):
-        if not name.startswith((_HELPER_PREFIX, "__main__")) and isinstance(module, ModuleType):
+        if not name.startswith((HELPER_PREFIX, "__main__")) and isinstance(module, ModuleType):
             file = module.__dict__.get("__file__")
             if isinstance(file, str):
                 yield file

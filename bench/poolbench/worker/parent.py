@@ -16,6 +16,7 @@ from .requests import answer_requests
 def serve(descriptor: int) -> NoReturn:
     channel = Channel(socket.socket(fileno=descriptor))
     workers: set[int] = set()
+    sessions.adopt_orphans()
     try:
         channel.send("ready")
         while True:
@@ -29,12 +30,12 @@ def serve(descriptor: int) -> NoReturn:
                 pid = request["pid"]
                 sessions.kill(pid)
                 workers.remove(pid)
-                channel.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+                code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+                sessions.end_children(but=workers)
+                channel.send(code)
     finally:
         # The runner is gone, perhaps killed, so no one else will clean up.
-        for pid in workers:
-            sessions.kill(pid)
-            os.waitpid(pid, 0)
+        sessions.end_children()
         os._exit(0)
 
 
@@ -47,6 +48,8 @@ def _fork(channel: Channel) -> int:
             os.setsid()
             channel.connection.close()
             runner_end.close()
+            os.register_at_fork(after_in_child=worker_end.close)  # So that the runner sees a crash at once.
+            sessions.adopt_orphans()  # Its daemons must last until it ends, and not only until another does.
             with suppress(OSError):
                 # When memory runs out, the kernel should end this worker and not the run.
                 Path("/proc/self/oom_score_adj").write_text("1000")

@@ -1,6 +1,7 @@
 """What the runner and its workers say to each other: JSON messages over a socket."""
 
 import json
+import os
 import socket
 from typing import Any, Literal, TypedDict
 
@@ -10,7 +11,14 @@ COMPILED_TORCH, ONNX_RUNTIME, CUDNN = "torch.compile", "onnxruntime", "cudnn"
 # `once` is for peers: one look at plain values, after timing.
 Checks = Literal["all", "once", "none"]
 # Why a worker turned a request down.
-Refusal = Literal["no_module", "no_function", "foreign_code", "invalid_case", "no_device", "raised"]
+Refusal = Literal[
+    "no_module", "no_function", "foreign_code", "invalid_case", "own_reference", "no_device", "raised"
+]
+
+
+class HelperFile(TypedDict):
+    path: str
+    content: str  # Its bytes, as Latin-1.
 
 
 class Source(TypedDict):
@@ -22,7 +30,7 @@ class Source(TypedDict):
     checkout: str | None
     sealed_from: str | None  # The user's tree. No code may come from it, except from `checkout` inside it.
     extensions: str | None  # torch builds extensions by name, so two sides need a folder each.
-    helper_roots: list[str]  # Where the suite's `reference` and `inputs` files are.
+    helpers: dict[str, HelperFile]  # The files of the suite's `reference` and `inputs`, by module.
 
 
 class CaseSpec(TypedDict):
@@ -75,8 +83,11 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self._received = b""
+        self._owner = os.getpid()
 
     def send(self, message: Any) -> None:
+        if os.getpid() != self._owner:
+            os._exit(0)  # A kernel forked and returned in both processes. Only the original may answer.
         self.connection.sendall(json.dumps(message).encode() + b"\n")
 
     def receive(self) -> Any:

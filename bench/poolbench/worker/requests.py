@@ -2,24 +2,23 @@
 
 import gc
 import sys
-import traceback
-from pathlib import Path
-from typing import Any
 
+from .answering import reply_to
+from .checker import Checker
 from .devices import Device, open_device
-from .loading import Implementation
+from .forks import end_copies_that_return
+from .loading import Implementation, loaded_files
 from .machine_code import Whereabouts, whereabouts
-from .protocol import CaseSpec, Channel, Checks, Closed, Opened, Refused, Source, Survey
+from .protocol import CaseSpec, Channel, Checks, Closed, Opened, Source, Survey
 from .survey import default_args, problem, survey
 from .trial import Trial
-
-_SHOWN_FRAMES = 4
 
 
 class Handlers:
     _device: Device
     _implementation: Implementation
     _trial: Trial
+    _checker: Checker | None = None
 
     def survey(self, device: str) -> Survey:
         return survey(device)
@@ -30,9 +29,18 @@ class Handlers:
     def copy_bandwidth(self, device: str, threads: int | None) -> float:
         return open_device(device).copy_bytes_per_s(threads)
 
+    def fork_checker(self, device: str, source: Source) -> int:
+        """It must come before `load`, while this process has touched neither CUDA nor the code under test."""
+        self._checker = Checker(device, source)
+        return self._checker.pid
+
     def load(self, device: str, source: Source) -> None:
+        end_copies_that_return()
         self._device = open_device(device)
         self._implementation = Implementation(source)
+
+    def loaded_from(self, folder: str) -> list[str]:
+        return [file for file in set(loaded_files()) if file.startswith(folder)]
 
     def default_args(self, case: CaseSpec) -> list[str]:
         return default_args(case, self._implementation.reference(case))
@@ -41,7 +49,7 @@ class Handlers:
         return whereabouts(self._implementation, module, cases, architecture, device)
 
     def open(self, case: CaseSpec, seed: int, checks: Checks) -> Opened:
-        self._trial = Trial(case, self._implementation, self._device, seed, checks)
+        self._trial = Trial(case, self._implementation, self._device, seed, checks, self._checker)
         return self._trial.open()
 
     def time(self, loops: int, samples: int, warm_up: bool) -> list[float]:
@@ -63,26 +71,8 @@ class Handlers:
 def answer_requests(channel: Channel) -> None:
     handlers = Handlers()
     while True:
-        request = channel.receive()
-        reply: dict[str, Any]
-        try:
-            reply = {"value": getattr(handlers, request.pop("do"))(**request)}
-        except Refused as refusal:
-            reply = {"refused": refusal.why, "message": str(refusal)}
-        except (Exception, SystemExit) as error:
-            reply = {"refused": "raised", "message": _describe(error)}
+        reply = reply_to(channel.receive(), handlers)
         if "refused" in reply:
             handlers.drop_trial()
         sys.stdout.flush()
         channel.send(reply)
-
-
-def _describe(error: BaseException) -> str:
-    """Return the cause first, then the last frames that are not the worker's own."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if Path(frame.filename).parent != Path(__file__).parent and not frame.filename.startswith("<frozen")
-    ]
-    where = "".join(traceback.format_list(frames[-_SHOWN_FRAMES:]))
-    return f"{type(error).__name__}: {error}\n{where}".strip()

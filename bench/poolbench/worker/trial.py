@@ -6,12 +6,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from .checker import Checker, own_reference
 from .devices import Device
 from .floor import least_bytes
 from .inputs import Inputs, Values
 from .loading import Implementation
 from .protocol import CaseSpec, Checks, Closed, Opened
-from .reference import Fault, Oracle, Results, as_sequence, first_true
+from .reference import Fault, Results, as_sequence, first_true
+from .shared_code import noting_own_code
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _POISONED_COPIES = 2
@@ -24,14 +26,21 @@ _MOST_VERIFIED_REPEATS = (
 
 class Trial:
     def __init__(
-        self, case: CaseSpec, implementation: Implementation, device: Device, seed: int, checks: Checks
+        self,
+        case: CaseSpec,
+        implementation: Implementation,
+        device: Device,
+        seed: int,
+        checks: Checks,
+        checker: Checker | None,
     ) -> None:
+        """Without checks it needs no `checker`."""
         self._case = case
         self._implementation = implementation
         self._device = device
         self._checks = checks
         self._function = implementation.function(case)
-        self._oracle = Oracle(case, implementation.reference(case))
+        self._checker = checker
         device.use_threads(case["threads"])
         make = implementation.helper(case["inputs"]) if case["inputs"] else None
         self._inputs = Inputs(case, device.torch_device, make, seed)
@@ -93,7 +102,8 @@ class Trial:
             outputs = _plain_tensors(as_sequence(self._forward()))
         except Exception:
             if self._checks != "none":
-                self._oracle.try_case(self._inputs.tensors)
+                assert self._checker
+                self._checker.try_case(self._case, self._inputs.tensors)
             raise
         self._result_bytes = [tensor.nbytes for tensor in (*outputs, *self._learners)]
         self._least_bytes = least_bytes(self._case, self._inputs.tensors, outputs)
@@ -125,12 +135,30 @@ class Trial:
         copies = [tensor.detach().clone() for tensor in given]
         self._poison_free_memory()
         self._device.synchronize()
-        results = self._call()
+        results, kernel_code = self._call_and_note_code()
         self._device.synchronize()
         _plain_tensors(results.outputs)
         _verify_untouched(given, copies, len(self._inputs.tensors))
         del copies
-        self._oracle.verify(results, self._inputs.tensors, self._inputs.upstream, values == "non-finite")
+        self._verify(results, values == "non-finite", kernel_code)
+
+    def _call_and_note_code(self) -> tuple[Results, set[str] | None]:
+        """Only a suite's own reference could run the same code as the kernel. torch may be its own."""
+        target, module = self._case["reference"], self._implementation.name
+        if not target or module == "torch" or self._checks != "all":
+            return self._call(), None
+        if target == f"{module}:{self._case['op']}":
+            raise own_reference(target)
+        with noting_own_code([module, target.partition(":")[0]]) as kernel_code:
+            return self._call(), kernel_code
+
+    def _verify(
+        self, results: Results, values_only: bool = False, kernel_code: set[str] | None = None
+    ) -> None:
+        assert self._checker
+        self._device.release()  # The checker needs room for its copies.
+        inputs = self._inputs
+        self._checker.verify(self._case, results, inputs.tensors, inputs.upstream, values_only, kernel_code)
 
     def _repeat(self, count: int) -> None:
         """Results that are all alike need no reference: if all are wrong, so is the check that follows."""
@@ -149,7 +177,7 @@ class Trial:
                 first = _copy_of(results)  # The kernel may use its buffer again.
             elif verified < _MOST_VERIFIED_REPEATS and not _are_identical(results, first):
                 for suspect in [results] if verified else [first, results]:
-                    self._oracle.verify(suspect, self._inputs.tensors, self._inputs.upstream, False)
+                    self._verify(suspect)
                     verified += 1
             del results
 
