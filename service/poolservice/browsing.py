@@ -1,6 +1,6 @@
 """Lists of a project's machines, commits, runs and series, and one run as a document."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ from poolservice.listings import (
 from poolservice.run_format import Commit, Machine, Run, Side
 from poolservice.store import Store
 from poolservice.store.reader import Reader
-from poolservice.store.records import Series, StoredRun
+from poolservice.store.records import Series, StoredMachine, StoredRun
 from poolservice.store.result_rows import clocks_of, readable_results
 
 
@@ -82,19 +82,36 @@ def _time(seconds: float) -> datetime:
 def list_machines(store: Store, project: str, *, limit: int = 100, offset: int = 0) -> MachineList:
     with store.reader() as reader:
         catalog = catalog_of(reader, project)
+        machines = catalog.machines_named(None)
+        hardware = _hardware(reader, catalog, machines[offset : offset + limit])
     counts = Counter(run.machine_id for run in catalog.runs.values())
     received = {run.machine_id: run.received for run in catalog.runs.values()}
-    machines = catalog.machines_named(None)
     page = [
         MachineInfo(
             name=machine.name,
             device=machine.device,
             runs=counts[machine.id],
             last_received=_time(received[machine.id]) if machine.id in received else None,
+            hardware=hardware.get(machine.id),
         )
         for machine in machines[offset : offset + limit]
     ]
     return MachineList(total=len(machines), machines=page)
+
+
+def _hardware(reader: Reader, catalog: Catalog, machines: Iterable[StoredMachine]) -> dict[int, str]:
+    """Imports and older runners do not describe the hardware, so the last run alone would not do."""
+    recent: dict[int, deque[int]] = {machine.id: deque(maxlen=20) for machine in machines}
+    for run in catalog.runs.values():
+        if run.machine_id in recent:
+            recent[run.machine_id].append(run.id)
+    versions = reader.versions([run_id for run_ids in recent.values() for run_id in run_ids])
+    return {
+        machine_id: versions[run_id]["hardware"]
+        for machine_id, run_ids in recent.items()
+        for run_id in run_ids
+        if "hardware" in versions[run_id]
+    }
 
 
 def list_commits(

@@ -45,6 +45,7 @@ class MachineInfo(BaseModel):
     device: str
     runs: int
     last_received: datetime | None
+    hardware: str | None = Field(default=None, description="The last `versions.hardware` of its recent runs.")
 
 
 class MachineList(Listing):

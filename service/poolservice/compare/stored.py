@@ -11,7 +11,7 @@ from poolservice.compare.plan import Gap, Plan, plan_across, plan_commit, plan_r
 from poolservice.compare.report import build_comparison, qualify
 from poolservice.compare.shards import missing_shards
 from poolservice.comparison import Comparison, Revision, Verdict
-from poolservice.errors import NotFound
+from poolservice.errors import InvalidInput, NotFound
 from poolservice.run_parts import part_number
 from poolservice.store import Store
 from poolservice.store.reader import Reader
@@ -73,7 +73,17 @@ def prepare_run(catalog: Catalog, run_id: str) -> tuple[Revision, list[Plan]]:
     return catalog.revision(first.sha, first), [plan]
 
 
+def _full_name(catalog: Catalog, group: str) -> str:
+    """A CI matrix adds "/" and its own name to a group. That may be left out while there is only one."""
+    names = {run.shard_group or "" for run in catalog.runs.values()}
+    longer = [] if group in names else sorted(name for name in names if name.startswith(f"{group}/"))
+    if longer[1:]:
+        raise InvalidInput("group", f"several jobs share {group!r}; name one of {', '.join(longer[:10])}")
+    return longer[0] if longer else group
+
+
 def prepare_group(catalog: Catalog, group: str) -> tuple[Revision, list[Plan]]:
+    group = _full_name(catalog, group)
     shards = [run for run in catalog.runs.values() if run.shard_group == group]
     if not shards:
         raise NotFound("group", f"{group!r} has no run in this project")
