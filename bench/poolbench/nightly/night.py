@@ -179,8 +179,7 @@ class Night:
             say(f"Confirming {counted(len(waiting), 'suspect')} of {head[:7]} against {base[:7]}")
             try:
                 while batch := list(waiting)[: _LEAST_BATCH * self._rig.parts]:
-                    for run in self._bisector.measure(base, head, batch):
-                        self._deliver(run)
+                    self._deliver(*self._bisector.measure(base, head, batch))
                     self._summary.suspects += len(set(batch) - paired)
                     paired.update(batch)
                     waiting = {series: case for series, case in waiting.items() if series not in batch}
@@ -236,8 +235,8 @@ class Night:
             self._summary.notes.append(f"Faults cannot be bisected: {str(error).splitlines()[0]}")
             return []
 
-    def _deliver(self, run: Run) -> None:
-        deliver(self._rig.workspace, self._destination, run)
+    def _deliver(self, *runs: Run) -> None:
+        deliver(self._rig.workspace, self._destination, *runs)
 
 
 def _faults(cases: Suspects) -> Suspects:
