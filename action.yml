@@ -35,7 +35,7 @@ outputs:
     description: 0 clean, 1 regressed, 2 tool error, 3 wrong or failed, 4 undecided.
     value: ${{ steps.report.outputs.status }}
   folder:
-    description: Holds comparison.json, report.md, report.html and junit.xml.
+    description: Holds run.json, comparison.json, report.md, report.html and junit.xml.
     value: ${{ steps.compare.outputs.folder }}
 
 # Inputs reach the shell only as variables. Python's -P keeps the checkout's files from standing in for modules.
@@ -76,15 +76,33 @@ runs:
         PYTHON: ${{ inputs.python }}
         SUITE: ${{ inputs.suite }}
         ARGUMENTS: ${{ inputs.arguments }}
-        POOLBENCH_SERVER: ${{ inputs.server }}
-        POOLBENCH_TOKEN: ${{ steps.origin.outputs.ours && inputs.server-token || '' }}
+        # This step runs the measured code, so it has no token, even if the job does.
+        POOLBENCH_SERVER: ""
+        POOLBENCH_TOKEN: ""
+        GITHUB_TOKEN: ""
       run: |
         folder=$(mktemp -d "$RUNNER_TEMP/poolbench.XXXXXX")
         mapfile -t arguments < <(grep . <<< "$ARGUMENTS")
         status=0
-        "$PYTHON" -P -m poolbench compare --json --suite "$SUITE" "${arguments[@]}" \
+        "$PYTHON" -P -m poolbench compare --json --suite "$SUITE" --save "$folder/run.json" "${arguments[@]}" \
           > "$folder/comparison.json" || status=$?
         printf 'folder=%s\nstatus=%s\n' "$folder" "$status" >> "$GITHUB_OUTPUT"
+        [ ! -s "$folder/run.json" ] || echo "saved=true" >> "$GITHUB_OUTPUT"
+
+    - id: store
+      name: Store the run
+      if: inputs.server != '' && steps.origin.outputs.ours == 'true' && steps.compare.outputs.saved == 'true'
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        PYTHON: ${{ inputs.python }}
+        FOLDER: ${{ steps.compare.outputs.folder }}
+        POOLBENCH_SERVER: ${{ inputs.server }}
+        POOLBENCH_TOKEN: ${{ inputs.server-token }}
+      run: |
+        # GitHub gives Dependabot's jobs no secrets.
+        [ -n "$POOLBENCH_TOKEN" ] || [ "$GITHUB_ACTOR" != 'dependabot[bot]' ] || exit 0
+        "$PYTHON" -P -m poolbench upload "$FOLDER/run.json" || echo "failed=true" >> "$GITHUB_OUTPUT"
 
     - id: report
       name: Report
@@ -95,13 +113,14 @@ runs:
         NAME: ${{ inputs.name }}
         FOLDER: ${{ steps.compare.outputs.folder }}
         COMPARED: ${{ steps.compare.outputs.status }}
+        UNSTORED: ${{ steps.store.outputs.failed }}
         GITHUB_TOKEN: ${{ steps.origin.outputs.ours && inputs.github-token || '' }}
       run: |
         status=$COMPARED
         "$PYTHON" -P -m poolbench report "$FOLDER/comparison.json" --post --name "$NAME" \
           --markdown "$FOLDER/report.md" --html "$FOLDER/report.html" --junit "$FOLDER/junit.xml" || status=$?
         # A run that could not be stored is reported all the same, and is still an error.
-        [ "$COMPARED" != 2 ] || status=2
+        if [ "$COMPARED" = 2 ] || [ -n "$UNSTORED" ]; then status=2; fi
         echo "status=$status" >> "$GITHUB_OUTPUT"
         # An artifact's name cannot hold a colon, a slash and the like.
         echo "artifact=${NAME//[^[:alnum:] ._-]/_}" >> "$GITHUB_OUTPUT"

@@ -26,8 +26,10 @@ jobs:
           path: nightly
       - working-directory: nightly
         run: make .venv/installed && .venv/bin/pip install -e '.[inspect]'
+      # A night reads its progress from the server as it goes, so it needs the token. With exec only poolbench
+      # itself holds it, and it keeps it from builds and measured code.
       - working-directory: nightly
         env:
           POOLBENCH_SERVER: ${{ vars.POOLBENCH_SERVER }}
           POOLBENCH_TOKEN: ${{ secrets.POOLBENCH_TOKEN }}
-        run: .venv/bin/poolbench nightly --device cuda --budget 14400
+        run: exec .venv/bin/poolbench nightly --device cuda --budget 14400

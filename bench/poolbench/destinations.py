@@ -12,19 +12,22 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ex
 from poolbench.ci import current_job
 from poolbench.connection import Connection
 from poolbench.errors import ToolError
+from poolbench.machine import KnownMachines
 from poolbench.outbox import Outbox
 from poolbench.progress import say
 from poolbench.workspace import Workspace
+from poolservice.browsing import list_machines
 from poolservice.compare.report import counted
 from poolservice.compare.stored import compare_run
 from poolservice.comparison import Comparison
-from poolservice.errors import ServiceError, Unavailable
-from poolservice.listings import Receipt
+from poolservice.errors import Forbidden, NotFound, ServiceError, Unavailable
+from poolservice.listings import MachineInfo, MachineList, Receipt
 from poolservice.run_format import Run
 from poolservice.run_parts import upload_bodies
 from poolservice.store import Store, open_store
 from poolservice.store.database import sqlite_url
 
+_PAGE = 1000
 _HOW_TO_SEND = "The next measuring command sends it, and so does `poolbench upload` with the same options"
 
 # Four tries in seven seconds outlast a restart. Sending a run again changes nothing.
@@ -51,6 +54,9 @@ class InDatabase:
     def compare(self, run: Run) -> Comparison:
         return compare_run(self.store, run.project, run.id)
 
+    def machines(self, project: str, offset: int) -> MachineList:
+        return list_machines(self.store, project, limit=_PAGE, offset=offset)
+
 
 @dataclass(frozen=True)
 class OnServer:
@@ -68,6 +74,10 @@ class OnServer:
     @patiently
     def compare(self, run: Run) -> Comparison:
         return self.client.get(Comparison, "compare", project=run.project, run=run.id)
+
+    @patiently
+    def machines(self, project: str, offset: int) -> MachineList:
+        return self.client.get(MachineList, "machines", project=project, limit=_PAGE, offset=offset)
 
 
 Destination: TypeAlias = InDatabase | OnServer
@@ -105,7 +115,17 @@ def open_destination(workspace: Workspace, db: str | None, server: str | None) -
         outbox = Outbox(workspace)
         if sent := outbox.send(destination, outbox.waiting(destination.address)):
             say(f"Sent {counted(sent, 'earlier run')} that had not arrived")
+        workspace.known_machines = known_machines(destination, workspace.file.config.project)
         yield destination
+
+
+def known_machines(destination: Destination, project: str) -> KnownMachines:
+    found: list[MachineInfo] = []
+    # A project appears with its first run, and a token that waits for its project may read nothing before.
+    with suppress(NotFound, Forbidden):
+        while page := destination.machines(project, len(found)).machines:
+            found += page
+    return {(machine.name, machine.device): machine.hardware for machine in found}
 
 
 def deliver(workspace: Workspace, destination: Destination, *runs: Run) -> None:

@@ -142,9 +142,10 @@ class Lab:
 
     @property
     def machine(self) -> Machine:
+        device = self.survey()["gpu_name"] or machine.processor_name()
         return Machine(
-            name=self.settings.machine or machine.default_name(),
-            device=self.survey()["gpu_name"] or machine.processor_name(),
+            name=self.settings.machine or machine.default_name(device, self.workspace.known_machines),
+            device=device,
             copy_bytes_per_s=max(self._copy_bytes_per_s.values(), default=None),
         )
 

@@ -3,6 +3,8 @@
 import heapq
 import math
 import os
+import re
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -10,7 +12,7 @@ from poolbench.cases import Case
 from poolbench.errors import ToolError
 from poolbench.progress import say
 from poolbench.settings import Settings, Shard
-from poolservice.limits import NAME_CHARS
+from poolbench.storable import storable_name
 from poolservice.run_format import Run, case_key
 
 # Under about this many elements a case costs what its samples must fill, whatever its size.
@@ -51,12 +53,31 @@ def put_in_group(runs: Sequence[Run], command: str, settings: Settings, group: s
     if settings.shard and not group:
         pipeline = next(filter(None, map(os.environ.get, _PIPELINE_VARIABLES)), None)
         job = pipeline or (first.commit.sha[:12] if first.commit else "local")
-        group = f"{job}-{command}-{settings.selection}"[:NAME_CHARS]
+        group = storable_name(f"{job}-{command}-{settings.selection}{_matrix_of(first, settings)}")
     group = group or (first.id if runs[1:] else None)
     if group:
         say(f"{f'Shard {settings.shard}' if settings.shard else 'Part'} of the group {group}")
     shard = settings.shard and str(settings.shard)
     return [run.model_copy(update={"group": group, "shard": shard}) for run in runs]
+
+
+def _matrix_of(run: Run, settings: Settings) -> str:
+    """Tell one matrix from the pipeline's others, by all that its shards have in common.
+
+    One CI job may hold several, as when its matrix also has an axis for the GPU or for torch's version.
+    """
+    # GitLab adds " 1/4" or ": [a, b]" to the name of each parallel job.
+    job = os.environ.get("GITHUB_JOB") or re.sub(
+        r"( \d+/\d+|: \[.*])$", "", os.environ.get("CI_JOB_NAME", "")
+    )
+    gpu = run.machine.device if "cuda" in run.versions else None
+    chosen = [gpu, settings.machine, run.environment, run.base and run.base.environment]
+    if not (job or any(chosen)):
+        return ""
+    # A fleet of runners is upgraded one by one, so Python's patch level may differ within a matrix.
+    versions = [run.versions.get("torch"), run.versions.get("python", "").split(".")[:2]]
+    commits = [side.commit and side.commit.sha for side in (run, run.base) if side]
+    return f"/{job}{'-' * bool(job)}{zlib.crc32(repr([chosen, versions, commits]).encode()):08x}"
 
 
 def _cost(case: Case) -> int:

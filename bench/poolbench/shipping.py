@@ -11,6 +11,7 @@ from pathlib import Path
 
 from poolbench.config import ConfigFile
 from poolbench.contents import Contents
+from poolbench.machine import KnownMachines
 from poolbench.workspace import Workspace
 
 
@@ -43,10 +44,12 @@ class Layout:
     file: ConfigFile
     has_file: bool
     root: Path  # Relative to the top of the repository.
+    known_machines: KnownMachines
 
     @classmethod
     def of(cls, workspace: Workspace) -> "Layout":
-        return cls(workspace.file, workspace.has_file, workspace.root.relative_to(workspace.top))
+        root = workspace.root.relative_to(workspace.top)
+        return cls(workspace.file, workspace.has_file, root, workspace.known_machines)
 
 
 class _Unpacked(Workspace):
@@ -54,6 +57,7 @@ class _Unpacked(Workspace):
         self.repository, self.default_branch = None, None
         self.top, self.root = top, top / layout.root
         self.file, self.has_file = layout.file, layout.has_file
+        self.known_machines = layout.known_machines
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         self.state_folder = (cache / "poolbench").resolve()  # So that later tasks find the builds.
         self.state_folder.mkdir(parents=True, exist_ok=True)

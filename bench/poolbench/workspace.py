@@ -9,6 +9,7 @@ from poolbench.config import BUILT_IN_FILE, FILE_NAME, ConfigFile, read_config
 from poolbench.contents import Contents, commit_contents, working_contents
 from poolbench.errors import ToolError
 from poolbench.git import Repository
+from poolbench.machine import KnownMachines
 from poolbench.storable import storable_name
 from poolbench.watch import Watch
 from poolservice.run_format import Side
@@ -23,6 +24,7 @@ class Workspace:
         found = next((place for place in searched if os.path.lexists(place / FILE_NAME)), None)
         self.has_file = found is not None
         self.root = found or top
+        self.known_machines: KnownMachines = {}  # Those of the place where runs go, once it is open.
 
     @cached_property
     def file(self) -> ConfigFile:

@@ -1,11 +1,17 @@
 """When a comparison goes on measuring: after a failure of the base, and while a case looks slower."""
 
 import math
+import os
+import socket
+from itertools import count
 from types import SimpleNamespace
 
 from scratch_project import Project, channels_of, pooling_kernel
 
 from poolbench.pairing import _undecided
+from poolbench.processes import Worker
+from poolbench.relay import Relay
+from poolbench.worker import sessions
 
 # Counts the processes that have met each case.
 FLAKY = """
@@ -53,3 +59,17 @@ def test_only_the_budget_ends_a_case_that_looks_slower():
 def test_a_shard_goes_on_until_the_whole_job_could_flag_its_case():
     slower = match(1.1, 0.03, 6)
     assert (_undecided([slower], elsewhere=0), _undecided([slower], elsewhere=199)) == ([], [slower])
+
+
+def test_waiting_for_a_core_on_a_busy_machine_is_no_hang(monkeypatch):
+    ours, theirs = socket.socketpair()
+    polls = count()
+
+    def always_queued(_pid):
+        if (poll := next(polls)) == 3:
+            theirs.sendall(b'{"value": "late"}\n')
+        return poll * 0.25
+
+    monkeypatch.setattr(sessions, "queued_s", always_queued)
+    with ours, theirs:
+        assert Worker(SimpleNamespace(relay=Relay()), os.getpid(), ours).ask("time", timeout_s=0.5) == "late"

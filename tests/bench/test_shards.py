@@ -10,7 +10,8 @@ from scratch_project import Project, channels_of, pooling_kernel, verdicts
 from poolbench.cases import expand
 from poolbench.config import BUILT_IN_FILE, read_config
 from poolbench.reports.sources import from_files
-from poolbench.shards import split
+from poolbench.settings import Settings, Shard
+from poolbench.shards import put_in_group, split
 from poolservice.compare.shards import join_runs
 from poolservice.compare.stored import compare_group
 from poolservice.errors import InvalidInput
@@ -113,6 +114,30 @@ def test_the_shards_of_a_pipeline_are_judged_together_from_files_and_from_the_st
     for whole in (stored, from_files(list(map(str, files)))):
         assert verdicts(whole.model_dump()) == dict.fromkeys(range(1, 5), "unchanged") | {5: "regressed"}
         assert "missing" not in whole.headline
+
+
+def test_two_matrices_of_one_pipeline_are_not_judged_as_one(tmp_path, monkeypatch):
+    def shard(number, variable, job, torch="2.13", python="3.11.1"):
+        run = paired(None, f"{job}{torch}{number}")
+        run.versions = {"torch": torch, "python": python}
+        with monkeypatch.context() as patch:
+            patch.setenv("CI_PIPELINE_ID", "77")
+            patch.setenv(variable, job)
+            return put_in_group([run], "compare", Settings(shard=Shard(number, 2)), None)[0]
+
+    for names in (["gcc 1/2", "gcc 2/2"], ["gcc: [1]", "gcc: [2]"]):
+        assert shard(1, "CI_JOB_NAME", names[0]).group == shard(2, "CI_JOB_NAME", names[1]).group
+    first = shard(1, "GITHUB_JOB", "gcc")
+    with open_store(f"sqlite:///{tmp_path}/runs.db") as store:
+        store.add_run(first)
+        assert "shard 2 of 2 is missing" in compare_group(store, "p", "77-compare-quick").headline
+        store.add_run(shard(2, "GITHUB_JOB", "clang"))
+        store.add_run(shard(2, "GITHUB_JOB", "gcc", torch="2.14"))
+        assert "shard 2 of 2 is missing" in compare_group(store, "p", first.group).headline
+        with pytest.raises(InvalidInput, match="several jobs share"):
+            compare_group(store, "p", "77-compare-quick")
+        store.add_run(shard(2, "GITHUB_JOB", "gcc", python="3.11.2"))
+        assert compare_group(store, "p", first.group).outcome == "clean"
 
 
 @pytest.mark.parametrize(

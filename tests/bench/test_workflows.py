@@ -16,6 +16,7 @@ from scratch_project import Project, pooling_kernel
 from typer.main import get_command
 
 from poolbench.cli import app
+from poolservice.compare.stored import compare_commits
 
 ROOT = Path(__file__).parents[2]
 WORKFLOWS = sorted((ROOT / ".github/workflows").iterdir())
@@ -63,7 +64,7 @@ def test_the_workflows_give_poolbench_options_that_it_has():
 
 
 def evaluated(text, context):
-    """Fill in expressions. The Action uses only names, quotes, ==, && and ||, which Python's match."""
+    """Fill in expressions. The Action uses only names, quotes, ==, !=, && and ||, which Python's match."""
 
     def value(found):
         python = re.sub(r"[a-z]+(\.[\w-]+)+", lambda name: repr(context.get(name[0], "")), found[1])
@@ -141,6 +142,19 @@ def test_the_action_installs_itself_and_reports_a_regression(pull, github, tmp_p
     assert TOKEN not in (tmp_path / "seen").read_text() + done.log
     assert not (pull.root / "ran").exists()
     assert done.artifact == "poolbench-cuda_0_x __touch ran_ _touch ran_"
+
+
+def test_the_action_stores_the_run_from_a_step_that_runs_no_measured_code(pull, github, tmp_path):
+    with_token = [step for step in ACTION["runs"]["steps"] if "-token" in json.dumps(step)]
+    assert [re.findall(r"-m poolbench (\w+)", step["run"]) for step in with_token] == [["upload"], ["report"]]
+    (tmp_path / "server").mkdir()
+    server = Project(tmp_path / "server", with_git=False)
+    with server.store() as store, server.serving() as url:
+        token = store.create_token("ci")
+        done = run_action(pull, github.job(merge=pull.merge), **{"server": url, "server-token": token})
+        assert done.exit_status == 1, done.log
+        assert compare_commits(store, "demo", pull.merge).outcome == "regressed"
+    assert token not in (tmp_path / "seen").read_text()
 
 
 def test_fork_pr(pull, github, tmp_path):

@@ -169,16 +169,30 @@ def _set_archived(
 
 
 @commands.command()
-def upload(context: Context, db: options.Db = None, server: options.Server = None) -> None:
+def upload(
+    context: Context,
+    files: Annotated[
+        list[str] | None, Argument(metavar="FILE", help="Send the runs that --save wrote there instead.")
+    ] = None,
+    db: options.Db = None,
+    server: options.Server = None,
+) -> None:
     """Send the runs that could not be stored when they were measured."""
-    from poolbench.destinations import connect
+    from poolbench.destinations import connect, known_machines
+    from poolbench.machine import filed_among
     from poolbench.outbox import Outbox
+    from poolbench.reports.sources import read_runs
     from poolbench.workspace import Workspace
-    from poolservice.compare.report import counted
+    from poolservice.compare.phrases import counted
 
     workspace = Workspace(Path.cwd())
-    outbox = Outbox(workspace)
+    outbox, runs = Outbox(workspace), read_runs(files or ())
     with connect(workspace, db, server) as destination:
+        if runs:
+            for run in runs:
+                destination.add(filed_among(known_machines(destination, run.project), run))
+            print(f"Sent {counted(len(runs), 'run')}")
+            return
         # Only an option sends a run to another place than the one that it was meant for.
         is_told = options.is_typed(context, "db") or options.is_typed(context, "server")
         paths = outbox.waiting(None if is_told else destination.address, refused_too=True)

@@ -145,7 +145,7 @@ Save = Annotated[
         metavar="FILE",
         dir_okay=False,
         callback=lambda paths: list(map(writable_file, paths or ())),
-        help="Also write the run there, for `report` or `import`. Repeatable.",
+        help="Also write the run there, for `report` or `upload`. Repeatable.",
     ),
 ]
 Ray = Annotated[

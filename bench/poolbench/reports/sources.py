@@ -48,6 +48,14 @@ def from_files(names: Sequence[str]) -> Comparison:
     return _compare_runs(runs)
 
 
+def read_runs(names: Sequence[str]) -> list[Run]:
+    documents = [document for name in names for document in _documents(name)]
+    runs = [document for document in documents if isinstance(document, Run)]
+    if len(runs) < len(documents):
+        raise ToolError("a comparison holds no samples to store. Give the files that --save writes")
+    return runs
+
+
 def from_store(selection: Selection, project: str | None, db: str | None, server: str | None) -> Comparison:
     from poolbench.destinations import OnServer, connect, patiently
     from poolbench.workspace import Workspace
