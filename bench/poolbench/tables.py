@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import geometric_mean
 from typing import Any
 
 from rich import box
@@ -14,8 +13,17 @@ from poolbench.culprits import Bisection
 from poolbench.progress import printable
 from poolbench.reports.wording import counts_text, interval_text, memory_text, remarks, verdict_text
 from poolservice.comparison import Case, Comparison
-from poolservice.measurements import Measurement, format_change, format_params, format_value, measurements
+from poolservice.measurements import (
+    Measurement,
+    format_change,
+    format_params,
+    format_speedup,
+    format_value,
+    measurements,
+)
 from poolservice.run_format import Run, case_key
+from poolservice.speed import speed_report
+from poolservice.speed_summary import summary_of
 
 _USUAL = {"layout": "contiguous", "pass": "forward", "threads": 1}
 _STYLES = {
@@ -40,9 +48,8 @@ class Terminal:
         compared = comparison.cases if comparison.base else []
         changes = {(case.impl, case_key(case.name, case.params)): case for case in compared}
         several = len({row.result.impl for row in subjects}) > 1
-        columns = ["time", "GB/s", "of copy", "torch", "vs torch"]
+        columns = ["time", "GB/s", "of floor", "torch", "vs torch"]
         table = new_table(*columns, *["vs best peer"] * bool(best_peers), *["vs base"] * bool(changes))
-        over_best = []
         for row in subjects:
             result, key = row.result, case_key(row.result.name, row.result.params)
             cells = [
@@ -51,7 +58,7 @@ class Terminal:
                 Text(f"{row.gb_per_s:.1f}" if row.gb_per_s else ""),
                 Text(f"{row.share_of_copy:.0%}" if row.share_of_copy else ""),
                 Text(format_value(row.torch_value) + "*" * bool(row.torch_error)),
-                Text(f"{row.speedup_over_torch:.2f}x" if row.speedup_over_torch else ""),
+                Text(format_speedup(row.speedup_over_torch) if row.speedup_over_torch else ""),
             ]
             if best_peers:
                 rivals = [
@@ -60,8 +67,7 @@ class Terminal:
                 ]
                 if rivals and row.value:
                     seconds, name = min(rivals)
-                    over_best.append(seconds / row.value)
-                    cells.append(Text(printable(f"{over_best[-1]:.2f}x {name}")))
+                    cells.append(Text(printable(f"{format_speedup(seconds / row.value)} {name}")))
                 else:
                     cells.append(Text())
             if case := changes.get((result.impl, key)):
@@ -72,13 +78,9 @@ class Terminal:
 
         self._line(describe_run(run), "bold")
         self._console.print(table)
-        over_torch = [row.speedup_over_torch for row in subjects if row.speedup_over_torch]
-        for ratios, rival in ((over_torch, "torch"), (over_best, "the best peer")):
-            if ratios:
-                mean = geometric_mean(ratios)
-                self._line(
-                    f"{mean:.2f}x as fast as {rival} (geometric mean); the least is {min(ratios):.2f}x."
-                )
+        summary = summary_of(speed_report(run).cases)
+        for sentence in filter(None, (summary.headline, *summary.notes)):
+            self._line(sentence)
         for result in [r for r in run.results if r.role != "subject" and r.error][:_MOST_FAULTS]:
             label = short_label(result.name, result.params, result.impl)
             self._line(f"* {label} {result.status}: {(result.error or '').splitlines()[0]}", "dim")

@@ -78,6 +78,11 @@ def format_change(ratio: float | None) -> str:
     return "from 0" if ratio > _ENDLESS_RATIO else f"{ratio - 1:+z.1%}"
 
 
+def format_speedup(speedup: float) -> str:
+    """Return a rival's time over one's own, such as `0.76x`."""
+    return f"{speedup:,.2f}x" if speedup >= 0.01 else f"{speedup:.2g}x"
+
+
 def format_interval(interval: tuple[float, float] | None) -> str:
     """A count that rose from 0 has none."""
     return " to ".join(map(format_change, interval)) if interval and interval[0] <= _ENDLESS_RATIO else ""

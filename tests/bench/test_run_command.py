@@ -48,7 +48,7 @@ def test_two_commits_reach_the_api_and_the_page_with_just_the_slower_cases_flagg
         n: verdict for n, verdict in verdicts(comparison).items() if verdict in ("regressed", "improved")
     }
     assert flagged == {5: "regressed", 6: "regressed"}
-    assert all(column in table for column in ("GB/s", "of copy", "vs torch", "2 of 6 cases regressed"))
+    assert all(column in table for column in ("GB/s", "of floor", "vs torch", "2 of 6 cases regressed"))
     assert head[:7] in commits
     assert "2 of 6 cases regressed" in page
     assert "2x5x8x8" in page
