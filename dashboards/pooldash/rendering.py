@@ -11,7 +11,13 @@ from pooldash.addresses import link
 from pooldash.assets import asset_url
 from pooldash.forges import commit_url
 from poolservice.compare.report import counted
-from poolservice.measurements import format_change, format_interval, format_params, format_value
+from poolservice.measurements import (
+    format_change,
+    format_interval,
+    format_params,
+    format_speedup,
+    format_value,
+)
 
 _SPANS = (("year", 365 * 86400), ("month", 30 * 86400), ("day", 86400), ("hour", 3600), ("minute", 60))
 
@@ -27,10 +33,6 @@ def format_age(time: datetime) -> str:
     if abs(seconds) < 60:
         return "just now"
     return f"{format_span(seconds)} ago" if seconds > 0 else f"{time:%Y-%m-%d}"
-
-
-def format_speedup(speedup: float) -> str:
-    return f"{speedup:,.2f}\u00d7 faster" if speedup >= 1 else f"{1 / speedup:,.2f}\u00d7 slower"
 
 
 def format_some_params(params: Mapping[str, Any], leave_out: Container[str] = ()) -> str:

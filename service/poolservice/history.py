@@ -17,6 +17,8 @@ from poolservice.store.packing import SampleTable, medians_of_stretches
 from poolservice.store.reader import Reader
 from poolservice.store.records import Series
 
+MOST_COMMITS = 10_000
+
 
 class HistoryPoint(BaseModel):
     """All runs of one commit together."""
@@ -46,9 +48,14 @@ class History(BaseModel):
 
 
 def histories(
-    reader: Reader, catalog: Catalog, wanted: Sequence[Series], head: str | None = None, commits: int = 1000
+    reader: Reader,
+    catalog: Catalog,
+    wanted: Sequence[Series],
+    head: str | None = None,
+    commits: int = 1000,
+    last_points: int | None = None,
 ) -> list[SeriesHistory]:
-    """Follow these series through their machines' latest `commits`."""
+    """Follow these series through their machines' latest `commits`, and keep the `last_points`."""
     line = catalog.line(head)
     tracks = {}
     for machine_id in {series.machine_id for series in wanted}:
@@ -59,7 +66,7 @@ def histories(
             track = _Track(reader, catalog, machine_id, line, commits)
             reader.memory.put(key, track)
         tracks[machine_id] = track
-    return [tracks[series.machine_id].history(reader, series) for series in wanted]
+    return [tracks[series.machine_id].history(reader, series, last_points) for series in wanted]
 
 
 class _Track:
@@ -79,9 +86,12 @@ class _Track:
         }
         self._versions = reader.versions(list(self._places))
 
-    def history(self, reader: Reader, series: Series) -> SeriesHistory:
+    def history(self, reader: Reader, series: Series, last_points: int | None) -> SeriesHistory:
         found = reader.timings(list(self._places), series.id)
         run_ids = [run_id for run_id in self._places if run_id in found]
+        if last_points:
+            kept = set(sorted({self._places[run_id] for run_id in run_ids})[-last_points:])
+            run_ids = [run_id for run_id in run_ids if self._places[run_id] in kept]
         statuses: dict[int, Status] = {}
         last_runs = {}
         for run_id in run_ids:

@@ -18,13 +18,13 @@ from service_kit import MARKUP, add, matrix, result, sha, side
 from pooldash.addresses import Filtered
 from pooldash.forges import commit_url
 from pooldash.listing import ROWS_PER_PAGE, Listing
-from pooldash.rendering import format_speedup
 from pooldash.server import create_app, serve
 from pooldash.views.commits import COMMITS_PER_PAGE
 from pooldash.views.sign_in import own_page
 from pooldash.views.trends import chained
 from poolservice.alerts import list_alerts
 from poolservice.errors import InvalidInput
+from poolservice.measurements import format_speedup
 from poolservice.run_format import param_text
 from poolservice.speed import speed_report
 from poolservice.status.pulse import pulse_of
@@ -110,9 +110,9 @@ def test_empty_states_say_what_to_run(client, store):
 @pytest.mark.parametrize("fields", [{"dirty": True}, {"commit": None}])
 def test_a_run_that_counts_for_nothing_still_shows_its_measurements(client, store, fields):
     add(store, 1, None, matrix(1), **fields)
-    assert client.get("/kernels").text.count("\u00d7 faster</span>") == 24
+    assert client.get("/kernels").text.count("x</span>") == 24
     assert "Latest run" in words(client, "/")
-    assert "\u00d7 faster" in words(client, "/")
+    assert "vs torch" in words(client, "/")
     assert "for viewing only" in words(client, "/commits")
 
 
@@ -125,10 +125,8 @@ def test_kernels_are_held_against_torch_and_the_floor_worst_first(client, store)
     add(store, 2, 1, cases, machine={"name": "ci", "copy_bytes_per_s": 1e9})
     add(store, 2, 1, [result("quick", 5000)], base=side(1, None, [result("quick", 5000)]))
     page = words(client, "/kernels")
-    assert (
-        "2.00\u00d7 faster than torch, at 50% of the bandwidth floor; 1 of 2 cases slower than torch" in page
-    )
-    assert page.index("0.2 25% 2.00\u00d7 slower") < page.index("1.0 100% 8.00\u00d7 faster")
+    assert "2.00x as fast as torch, at 50% of the floor; 1 of 2 cases slower than torch" in page
+    assert page.index("0.2 25% 0.50x") < page.index("1.0 100% 8.00x")
 
 
 def test_kernels_say_what_the_speed_command_says_and_keep_a_wrong_answer_from_any_run(client, store):
@@ -146,8 +144,8 @@ def test_kernels_say_what_the_speed_command_says_and_keep_a_wrong_answer_from_an
     add(store, 2, 1, wrong, base=side(7, None, {"b": 100}))
     page = words(client, "/kernels", head=sha(2), base=sha(1), sort="case")
     [a] = (speed for speed in speeds if speed.name == "a")
-    figures = f"{a.share_of_floor:.0%} {format_speedup(a.over_eager)} {format_speedup(a.over_best_peer)}"
-    assert re.search(rf"wrong b 12 values differ .* again b .* again a .* {figures} than onnx", page)
+    figures = f"{a.share_of_floor:.0%} {format_speedup(a.over_eager)}\\* {format_speedup(a.over_best_peer)}"
+    assert re.search(rf"wrong b 12 values differ .* again b .* again a .* {figures} onnx", page)
     assert "count" not in page
 
 

@@ -14,6 +14,7 @@ const short = (text, most) => plain(text.length > most ? `${text.slice(0, most -
 const colour = (name) => getComputedStyle(figure).getPropertyValue(`--${name}`).trim();
 const hue = (index) => colour(`line${index % DASHES.length}`);
 const faint = (hex) => `rgba(${hex.match(/\w\w/g).map((pair) => parseInt(pair, 16))},0.14)`;
+const timeUnit = (seconds) => [[1, "s"], [1e-3, "ms"], [1e-6, "µs"]].find(([least]) => seconds >= least) ?? [1e-9, "ns"];
 const hoverWidth = () => Math.max(30, Math.floor(plot.clientWidth / 13));
 const axis = (more) => ({ gridcolor: colour("line"), linecolor: colour("line"), zeroline: false, automargin: true, ...more });
 
@@ -32,18 +33,30 @@ function frame(more) {
 }
 
 // Puts changes into the address, and into the links that lead to other views of the same chart.
+// An element's data-sets names the parameters that the links inside it choose for themselves.
 function remember(changes) {
-  const changed = (address, chosen) => {
+  const changed = (address, kept = []) => {
     const url = new URL(address);
-    for (const [name, value] of Object.entries(chosen)) {
+    for (const [name, value] of Object.entries(changes).filter(([name]) => !kept.includes(name))) {
       value ? url.searchParams.set(name, value) : url.searchParams.delete(name);
     }
     return url;
   };
-  history.replaceState(null, "", changed(location.href, changes));
-  for (const link of document.querySelectorAll("[data-keeps-view] .tabs a")) {
-    if ("at" in changes || !link.closest("[data-resets-zoom]")) link.href = changed(link.href, changes);
+  history.replaceState(null, "", changed(location.href));
+  for (const link of document.querySelectorAll("main a")) {
+    if (link.origin !== location.origin || link.pathname !== location.pathname) continue;
+    link.href = changed(link.href, link.closest("[data-sets]")?.dataset.sets.split(" "));
   }
+}
+
+// At 1, 2 and 5 where there is room, and else at powers of ten. Plotly's own labels would lose their unit.
+function logTicks([low, high], label, decadesThatFit) {
+  const decades = Array.from({ length: Math.ceil(high) - Math.floor(low) + 1 }, (_, at) => Math.floor(low) + at);
+  const digits = high - low > decadesThatFit ? [1] : [1, 2, 5];
+  const tickvals = decades
+    .filter((decade) => decade % Math.ceil((high - low) / 8) === 0)
+    .flatMap((decade) => digits.map((digit) => Number(`${digit}e${decade}`)));
+  return { tickvals, ticktext: tickvals.map(label) };
 }
 
 function bandwidthChart() {
@@ -55,7 +68,7 @@ function bandwidthChart() {
   const zoom = new URLSearchParams(location.search).get("zoom")?.split(",").map(Number) ?? [];
   const wrapped = (text) => text.match(new RegExp(`.{1,${hoverWidth()}}(?: |$)|.{1,${hoverWidth()}}`, "g")).slice(0, 4);
   // Ticks at 1, 2 and 5 where there is room, and else at the powers of ten.
-  function logTicks(field, decadesThatFit) {
+  function logStep(field, decadesThatFit) {
     const logs = data.sets.flatMap((set) => set.points.map((point) => Math.log10(point[field])));
     return Math.max(...logs) - Math.min(...logs) <= decadesThatFit ? "D2" : 1;
   }
@@ -75,8 +88,8 @@ function bandwidthChart() {
     layout: () =>
       frame({
         uirevision: 1,
-        xaxis: axis({ type: "log", tickformat: "~s", dtick: logTicks("bytes", plot.clientWidth / 150), title: { text: "bytes moved" }, range: zoom.length === 4 ? zoom.slice(0, 2) : undefined }),
-        yaxis: axis({ type: "log", tickformat: "~g", dtick: logTicks("rate", 3), title: { text: "GB/s" }, range: zoom.length === 4 ? zoom.slice(2) : undefined }),
+        xaxis: axis({ type: "log", tickformat: "~s", dtick: logStep("bytes", plot.clientWidth / 150), title: { text: "bytes moved" }, range: zoom.length === 4 ? zoom.slice(0, 2) : undefined }),
+        yaxis: axis({ type: "log", tickformat: "~g", dtick: logStep("rate", 3), title: { text: "GB/s" }, range: zoom.length === 4 ? zoom.slice(2) : undefined }),
       }),
     listen() {
       plot.on("plotly_click", ({ points: [{ curveNumber, pointNumber }] }) => {
@@ -98,7 +111,8 @@ function historyChart() {
   const whole = [0, shas.length - 1];
   let view = [placeOf(query.get("start")), placeOf(query.get("end"))];
   if (view[0] < 0 || view[1] <= view[0]) view = whole;
-  let selected = placeOf(data.at);
+  let selected = placeOf(data.at); // -1 if that commit lies before those that are drawn.
+  let picked = data.lines[data.picked];
 
   const [own] = data.lines;
   const isControl = (index) => data.control && index === data.lines.length - 1;
@@ -108,8 +122,16 @@ function historyChart() {
 
   function valueText(value) {
     if (data.unit !== "s") return `${value.toLocaleString("en", { maximumSignificantDigits: 5 })} ${short(data.unit, 20)}`;
-    const [size, name] = [[1, "s"], [1e-3, "ms"], [1e-6, "µs"]].find(([least]) => value >= least) ?? [1e-9, "ns"];
+    const [size, name] = timeUnit(value);
     return `${(value / size).toPrecision(3)} ${name}`;
+  }
+
+  function tickText(value) {
+    const number = (shown, notation) => shown.toLocaleString("en", { maximumSignificantDigits: 3, notation });
+    if (data.relative) return `${number(value)}×`;
+    if (data.unit !== "s") return number(value, value < 1e4 ? "standard" : "compact");
+    const [size, name] = timeUnit(value);
+    return `${number(value / size)} ${name}`;
   }
 
   function commitText(x) {
@@ -149,15 +171,16 @@ function historyChart() {
   }
 
   // Fits what is in view, and spans at least 10%, so that noise does not look like a change.
-  function valueAxis(lines, domain) {
+  function valueAxis(lines, domain, decadesThatFit = 3) {
     const values = lines.flatMap((line) => line.y.filter((y, at) => y !== null && inView(line.x[at])).map((y) => y / scaleOf(line)));
     const [low, high] = values.length ? [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))] : [1, 1];
     const isLog = low > 0 && high / low > 5;
     const margin = Math.max(0.1 * (high - low), 0.05 * high - (high - low) / 2) || 1;
     const range = isLog ? [Math.log10(low) - 0.08, Math.log10(high) + 0.08] : [low - margin, high + margin];
-    const unit = data.relative ? { tickformat: ".3~f", ticksuffix: "×" } : { tickformat: ".4~s", ticksuffix: data.unit === "s" ? "s" : "" };
+    const hasPrefix = data.unit === "s" ? high < 100 : high >= 1e4; // "500m" is no way to write a ratio of 0.5.
+    const unit = data.relative ? { tickformat: ".3~f", ticksuffix: "×" } : { tickformat: hasPrefix ? ".4~s" : ",.4~r", ticksuffix: data.unit === "s" ? "s" : "" };
     const title = data.unit === "s" || data.relative ? undefined : { text: short(data.unit, 30) };
-    return axis({ domain, range, type: isLog ? "log" : "linear", dtick: isLog ? "D2" : undefined, fixedrange: true, title, ...unit });
+    return axis({ domain, range, type: isLog ? "log" : "linear", fixedrange: true, title, ...(isLog ? logTicks(range, tickText, decadesThatFit) : unit) });
   }
 
   function layout() {
@@ -167,14 +190,21 @@ function historyChart() {
     const shifts = data.shifts
       .map((shift) => ({ ...shift, x: placeOf(shift.after), tone: colour(shift.verdict === "regressed" ? "bad" : "good") }))
       .filter(({ x }) => inView(x));
-    let labelled = Infinity;
-    const fits = ({ x }) => ((labelled - x) / (view[1] - view[0] + 1)) * plot.clientWidth > 80 && ((labelled = x), true);
+    // The largest change comes first, and so keeps its label. Labels point towards the middle.
+    const isRight = (x) => x > (view[0] + view[1]) / 2;
+    const labelled = [];
+    function fits({ x, text }) {
+      const width = 7 * text.length + 28;
+      const left = ((x - view[0]) / (view[1] - view[0] + 1)) * (plot.clientWidth - 90) - (isRight(x) ? width : 0);
+      return labelled.every(([start, end]) => left + width < start || left > end) && labelled.push([left, left + width]);
+    }
+    const commitLabel = (x) => [shas[x].slice(0, 7), data.commits[x][2]].filter(Boolean).join("<br>");
     const pad = Math.max(0.4, (view[1] - view[0]) / 100);
     return frame({
       hoverdistance: 40,
-      xaxis: axis({ range: [view[0] - pad, view[1] + pad], tickvals: ticks, ticktext: ticks.map((x) => shas[x].slice(0, 7)), tickangle: 0, showgrid: false, anchor: "y3" }),
+      xaxis: axis({ range: [view[0] - pad, view[1] + pad], tickvals: ticks, ticktext: ticks.map(commitLabel), tickangle: 0, showgrid: false, anchor: "y3" }),
       yaxis: valueAxis(data.lines.filter((_, index) => !(hasPanel && isControl(index))), [hasPanel ? 0.34 : 0.06, 1]),
-      yaxis2: { ...valueAxis(data.lines.slice(-1), [0.06, 0.26]), nticks: 3, visible: hasPanel, title: { text: "torch", font: { size: 12 } } },
+      yaxis2: { ...valueAxis(data.lines.slice(-1), [0.06, 0.26], 1), nticks: 3, visible: hasPanel, title: { text: "torch", font: { size: 12 } } },
       yaxis3: { domain: [0, 0.05], range: [-1, 1], visible: false, fixedrange: true },
       shapes: [
         { type: "rect", visible: hasPanel, xref: "paper", x0: 0, x1: 1, yref: "paper", y0: 0.06, y1: 0.26, fillcolor: faint(colour("muted")), opacity: 0.5, line: { width: 0 }, layer: "below" },
@@ -182,30 +212,48 @@ function historyChart() {
         ...(inView(selected) ? [rule(selected, { color: faint(hue(0)), width: 8 })] : []),
       ],
       annotations: shifts.filter(fits).map(({ x, tone, verdict, text }) => ({
-        x: x - 0.5, yref: "paper", y: 1, yanchor: "bottom", xanchor: x > (view[0] + view[1]) / 2 ? "right" : "left",
+        x: x - 0.5, yref: "paper", y: 1, yanchor: "bottom", xanchor: isRight(x) ? "right" : "left",
         showarrow: false, font: { color: tone }, text: `${verdict === "regressed" ? "▲" : "▼"} ${text}`,
       })),
     });
   }
 
-  const neighbour = (direction) => (direction < 0 ? own.x.findLast((x) => x < selected) : own.x.find((x) => x > selected));
+  const steps = [
+    { link: document.getElementById("older"), target: () => picked.x.findLast((x) => x < selected) },
+    { link: document.getElementById("newer"), target: () => picked.x.find((x) => x > selected) },
+  ];
 
-  async function select(x) {
-    selected = x;
-    remember({ at: shas[x] });
-    for (const [id, direction] of [["older", -1], ["newer", 1]]) document.getElementById(id).hidden = neighbour(direction) === undefined;
+  async function select(x, line) {
+    [selected, picked] = [x, line];
+    remember({ at: shas[x], line: line === own ? null : line.id });
+    const focused = steps.find(({ link }) => link === document.activeElement);
+    for (const { link, target } of steps) {
+      link.hidden = target() === undefined;
+      const url = new URL(link.href);
+      url.searchParams.set("at", shas[target() ?? x]);
+      link.href = url;
+    }
+    if (focused?.link.hidden) steps.find(({ link }) => !link.hidden)?.link.focus();
     draw();
-    const reply = await fetch(`${document.querySelector("[data-samples]").dataset.samples}&head=${shas[x]}`);
-    const panel = await reply.text();
-    if (reply.ok && selected === x) document.getElementById("samples").outerHTML = panel;
+    const panel = await samplesOf(x, line);
+    if (selected !== x || picked !== line) return;
+    document.getElementById("picked").textContent = line.title;
+    document.getElementById("samples").outerHTML = panel;
+  }
+
+  async function samplesOf(x, line) {
+    try {
+      const reply = await fetch(`${document.querySelector("[data-samples]").dataset.samples}&id=${line.id}&head=${shas[x]}`);
+      if (reply.ok) return await reply.text();
+    } catch {
+      // The server is out of reach, which the panel says as it does a refusal.
+    }
+    return `<div id="samples"><p class="tone failed" role="alert">✕ The samples of ${shas[x].slice(0, 7)} could not be loaded. Reload the page to try again.</p></div>`;
   }
 
   function listen() {
-    plot.on("plotly_click", ({ points: [{ x, curveNumber }] }) => {
-      if (own.x.includes(x)) return select(x);
-      remember({ id: data.ids[curveNumber - 2], at: shas[x] }); // Only another line has this commit.
-      location.reload();
-    });
+    // Two traces make the band, and the marks of versions and faults come after the lines.
+    plot.on("plotly_click", ({ points: [{ x, curveNumber }] }) => select(x, data.lines[curveNumber - 2] ?? own));
     plot.on("plotly_relayout", (change) => {
       if (!Object.keys(change).some((name) => name.startsWith("xaxis"))) return draw();
       const [low, high] = plot.layout.xaxis.range;
@@ -215,10 +263,11 @@ function historyChart() {
       remember({ start, end });
       draw();
     });
-    for (const [id, direction] of [["older", -1], ["newer", 1]]) {
-      document.getElementById(id).addEventListener("click", (event) => {
+    for (const { link, target } of steps) {
+      link.addEventListener("click", (event) => {
+        if (selected < 0 || target() === undefined) return; // It leads out of the chart, as a plain link.
         event.preventDefault();
-        select(neighbour(direction));
+        select(target(), picked);
       });
     }
   }

@@ -2,37 +2,46 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from operator import attrgetter
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from fastapi import APIRouter, Query, Response
+from pydantic import Field
 
 from pooldash.addresses import Filtered, link
 from pooldash.listing import Listing, Page, SortKeys, axes_of, by_case
 from pooldash.subjects import Prepared, Subject
 from pooldash.visit import Scope, Visit, heavy
+from poolservice.catalog import Catalog
 from poolservice.compare.faults import faults_of
 from poolservice.compare.plan import Plan
 from poolservice.measurements import format_params
 from poolservice.run_format import CONTROL_IMPL
-from poolservice.speed import CaseSpeed, case_speeds, means_of
+from poolservice.speed import CaseSpeed, case_speeds
+from poolservice.speed_summary import summary_of
 from poolservice.store import page_queries
 from poolservice.store.records import StoredMachine
 
 router = APIRouter()
 
 _DOTS_PER_IMPL = 300
+_COMMITS_IN_A_MENU = 30
 
 
 class KernelsAddress(Filtered, Subject):
     path = "/kernels"
+
+    zoom: str | None = Field(default=None, max_length=100)  # Only charts.js reads it.
 
 
 class Kernel(NamedTuple):
     speed: CaseSpeed
     series_id: int
     machine: StoredMachine
+    sha: str | None
+    torch_error: str | None  # The control is timed even where it is wrong.
 
     def gb_per_s(self, seconds: float | None) -> float | None:
         return self.speed.bytes_moved / seconds / 1e9 if self.speed.bytes_moved and seconds else None
@@ -70,10 +79,10 @@ def kernels_page(visit: Visit, address: Annotated[KernelsAddress, Query()]) -> R
             is_empty=not listing.rows,
             has_peers=any(speed.peers for speed in speeds),
             menus=menus,
-            means=means_of(speeds),
-            slower=sum((speed.over_eager or 1) < 1 for speed in speeds),
+            summary=summary_of(speeds),
             broken=sum(speed.status != "ok" for speed in speeds),
-            chart=_chart(address, kernels),
+            chart=_chart(address, kernels, prepared.head.sha),
+            **_choices(scope.catalog, address, prepared),
             page=page,
             commands=commands_of(scope, prepared, page.rows),
         )
@@ -83,7 +92,9 @@ def kernels_of(scope: Scope, prepared: Prepared) -> Listing[Kernel]:
     """Return the cases, worst first."""
 
     def listing() -> Listing[Kernel]:
-        kernels = sorted((k for plan in prepared.plans for k in _kernels(scope, plan)), key=_badness)
+        kernels = sorted(
+            (k for plan in prepared.plans for k in _kernels(scope, plan, prepared.head.sha)), key=_badness
+        )
         return Listing(kernels, map(_axes, kernels), _SORT_KEYS)
 
     return scope.remembered(("kernels", prepared.key(scope.catalog)), listing)
@@ -94,8 +105,27 @@ def commands_of(scope: Scope, prepared: Prepared, kernels: Sequence[Kernel]) -> 
     return page_queries.commands(scope.reader, run_ids, [kernel.series_id for kernel in kernels])
 
 
-def _badness(kernel: Kernel) -> tuple[bool, float]:
-    return kernel.speed.status == "ok", kernel.speed.share_of_target
+def _choices(catalog: Catalog, address: KernelsAddress, prepared: Prepared) -> dict[str, Any]:
+    """Return what else can be shown: other branches, this branch's commits, and the machines left out."""
+    branch = address.head if address.head in catalog.branches else prepared.head.branch
+    line = catalog.branch_line(branch or catalog.default_branch)
+    shown = [plan.machine.id for plan in prepared.plans]
+    latest: dict[int, str] = {}  # For each machine.
+    for sha in reversed(line):
+        latest |= {run.machine_id: sha for run in catalog.by_commit.get(sha, ()) if run.side != "base"}
+    commits = islice(filter(catalog.is_measured, line), _COMMITS_IN_A_MENU)
+    return {
+        "branch": branch,
+        "branches": catalog.branches,
+        "commits": list(map(catalog.revision, commits)),
+        "left_out": [(catalog.machines[own], sha) for own, sha in latest.items() if own not in shown],
+    }
+
+
+def _badness(kernel: Kernel) -> tuple[bool, bool, float]:
+    """A case with neither a peer nor a floor is not known to be slow."""
+    speed = kernel.speed
+    return speed.status == "ok", not (speed.peers or speed.floor), speed.share_of_target
 
 
 def _axes(kernel: Kernel) -> dict[str, object]:
@@ -104,7 +134,7 @@ def _axes(kernel: Kernel) -> dict[str, object]:
     return axes
 
 
-def _kernels(scope: Scope, plan: Plan) -> list[Kernel]:
+def _kernels(scope: Scope, plan: Plan, sha: str | None) -> list[Kernel]:
     reader, index = scope.reader, scope.reader.series(scope.catalog.project)
     # Separate runs come last, so that they stand: only they time torch and a copy.
     runs = plan.head_runs[len(plan.head) :] + list(plan.head)
@@ -121,10 +151,16 @@ def _kernels(scope: Scope, plan: Plan) -> list[Kernel]:
     on_gpu = "cuda" in reader.versions([runs[-1].id])[runs[-1].id]
     subjects = (series_id for series_id, timing in timings.items() if timing.role == "subject")
     speeds = case_speeds(list(timings.values()), on_gpu=on_gpu)
-    return [Kernel(speed, series_id, plan.machine) for speed, series_id in zip(speeds, subjects, strict=True)]
+    errors = {
+        t.case: t.error or t.status for t in timings.values() if t.role == "control" and t.status != "ok"
+    }
+    return [
+        Kernel(speed, series_id, plan.machine, sha, errors.get(timings[series_id].case))
+        for speed, series_id in zip(speeds, subjects, strict=True)
+    ]
 
 
-def _chart(address: KernelsAddress, kernels: Sequence[Kernel]) -> dict[str, Any] | None:
+def _chart(address: KernelsAddress, kernels: Sequence[Kernel], sha: str | None) -> dict[str, Any] | None:
     """Describe GB/s by size for charts.js: a set of dots for each impl, for torch and for a copy."""
     sized = [kernel for kernel in kernels if kernel.speed.bytes_moved and kernel.speed.seconds]
     by_impl = defaultdict(list)
@@ -150,7 +186,7 @@ def _chart(address: KernelsAddress, kernels: Sequence[Kernel]) -> dict[str, Any]
     sets.append(dots(CONTROL_IMPL, "control", ((k, k.speed.peers.get(CONTROL_IMPL)) for k in every)))
     sets.append(dots("a plain copy", "floor", ((k, k.speed.floor) for k in every)))
     chart = {"sets": [found for found in sets if found["points"]], "left_out": len(sized) - len(every)}
-    return chart | {"series": link("/series", project=address.project)} if sized else None
+    return chart | {"series": link("/series", project=address.project, head=sha)} if sized else None
 
 
 def _spread(worst_first: Sequence[Kernel]) -> Sequence[Kernel]:

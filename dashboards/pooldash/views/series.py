@@ -1,6 +1,5 @@
-"""Series: find one, and follow it through the commits."""
+"""Series: follow one through the commits."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from operator import ne
@@ -10,23 +9,22 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from pooldash.addresses import Filtered, Id
-from pooldash.listing import Listing, Page, axes_of, by_case, natural, param_axis
-from pooldash.views.compare import recent_values
+from pooldash.listing import natural, param_axis
 from pooldash.views.samples import SamplesAddress, samples_of
+from pooldash.views.series_changes import Shift, Story, story_of
+from pooldash.views.series_list import list_page
 from pooldash.visit import Scope, Visit
 from poolservice.alerts import list_alerts
-from poolservice.analysis.changes import Trend, trend_of
-from poolservice.analysis.judgement import RULED_OUT
-from poolservice.comparison import Revision
 from poolservice.fields import Name
-from poolservice.history import HistoryPoint, histories
-from poolservice.measurements import format_change
-from poolservice.run_format import CONTROL_IMPL, LEAST_SAMPLE, param_text
+from poolservice.history import MOST_COMMITS, HistoryPoint, histories
+from poolservice.measurements import format_change, format_params
+from poolservice.run_format import CONTROL_IMPL, param_text
 from poolservice.store.records import Series
 
 router = APIRouter()
 
 _OVERLAYS = 5
+_CHOICES = 200
 _ALERTS = 10
 
 
@@ -35,23 +33,25 @@ class SeriesAddress(Filtered):
 
     id: Id | None = None
     head: Name | None = None  # A branch or a commit to follow back.
-    commits: int = Field(default=1000, ge=2, le=10_000)
-    overlay: Name | None = None
+    commits: int = Field(default=1000, ge=2, le=MOST_COMMITS)  # How many of the series' points are drawn.
+    overlay: Name | None = None  # `only` then chooses among its lines.
     scale: Literal["absolute", "relative"] = "absolute"
-    at: Name | None = None  # The commit whose samples are shown.
+    at: Name | None = None  # The commit whose samples are shown,
+    line: Id | None = None  # and their series, if it is another line of the chart.
     start: Name | None = None  # The commits that the chart is zoomed to.
     end: Name | None = None
 
 
-class Shift(NamedTuple):
-    """A step or a drift."""
+class Line(NamedTuple):
+    label: str
+    series: Series
+    points: list[HistoryPoint]  # The whole history.
 
-    kind: str
-    verdict: str
-    ratio: float
-    before: Revision
-    after: Revision
-    changed_versions: dict[str, tuple[str | None, str | None]]
+
+class OverlayChoice(NamedTuple):
+    label: str
+    is_drawn: bool
+    link: str  # Adds the line, or takes it away.
 
 
 @router.get(SeriesAddress.path)
@@ -60,7 +60,7 @@ def series_page(visit: Visit, address: Annotated[SeriesAddress, Query()]) -> Res
         project = scope.catalog.project
         address = address.but(project=project.name)
         if address.id is None:
-            return _list_page(scope, address)
+            return list_page(scope, address, address.head)
         shown = _history(scope, address, scope.series(address.id))
     alerts = list_alerts(visit.store, project.name, series_id=address.id, limit=_ALERTS, cases=0, wait=False)
     return visit.render(
@@ -68,73 +68,65 @@ def series_page(visit: Visit, address: Annotated[SeriesAddress, Query()]) -> Res
     )
 
 
-def _list_page(scope: Scope, address: SeriesAddress) -> Response:
-    catalog = scope.catalog
-    known = scope.reader.series(catalog.project).all[:]
-
-    def listing() -> Listing[Series]:
-        live = [s for s in known if s.id not in catalog.archived and s.machine_id in catalog.machines]
-        # The control is drawn on its subject's page.
-        followed = {(s.machine_id, s.case_digest) for s in live if s.impl != CONTROL_IMPL}
-        rows = [s for s in live if s.impl != CONTROL_IMPL or (s.machine_id, s.case_digest) not in followed]
-        axes = (axes_of(series, *catalog.machines[series.machine_id][1:]) for series in rows)
-        return Listing(rows, axes, {"case": by_case})
-
-    key = ("series", catalog.project.id, catalog.project.epoch, len(known), len(catalog.machines))
-    found = scope.remembered(key, listing)
-    selected, menus = found.select(address)
-    page = Page.of(found.ordered(selected, address.sort), address.page)
-    values = recent_values(scope, page.rows, address.head)
-    return scope.render(
-        "series_list.html", address=address, menus=menus, page=page, values=values, machines=catalog.machines
-    )
-
-
 def _history(scope: Scope, address: SeriesAddress, series: Series) -> dict[str, Any]:
-    catalog = scope.catalog
-    neighbours = _neighbours(scope, series)
-    control = next(
-        (other for other in neighbours.get("impl", {}).values() if other.impl == CONTROL_IMPL), None
-    )
+    catalog, neighbours = scope.catalog, _neighbours(scope, series)
     overlaid = neighbours.get(address.overlay or "", {})
-    lines = {_label(scope, series, address.overlay if overlaid else "impl"): series}
-    lines |= {label: overlaid[label] for label in sorted(overlaid, key=natural)[:_OVERLAYS]}
-    if control and control not in lines.values():
-        lines["torch, the control"] = control
-    else:
-        control = None
-    found = histories(scope.reader, catalog, list(lines.values()), address.head, address.commits)
-    points = found[0].points
-    trend = trend_of([point.value for point in points])
-    shifts = _shifts(series, points, trend)
-
-    shas = [point.commit.sha for point in points]
-    at = catalog.resolve(address.at, "at") if address.at else None
-    place = shas.index(at) if at in shas else len(shas) - 1
-    at = at or (shas[place] if shas else None)
-    chart = _chart(
-        catalog.line(address.head), dict(zip(lines, (h.points for h in found), strict=True)), trend
-    )
-    return {
+    choices = _overlay_choices(address, sorted(overlaid, key=natural))
+    wanted = {_label(scope, series, address.overlay if overlaid else "impl"): series}
+    wanted |= {choice.label: overlaid[choice.label] for choice in choices if choice.is_drawn}
+    control = neighbours.get("impl", {}).get(CONTROL_IMPL)
+    if has_control := bool(control and control not in wanted.values()):
+        wanted["torch, the control"] = neighbours["impl"][CONTROL_IMPL]
+    # Changes are sought in the whole history, so that they are the same however much of it is drawn.
+    found = histories(scope.reader, catalog, list(wanted.values()), address.head, MOST_COMMITS)
+    lines = [Line(*named, history.points) for named, history in zip(wanted.items(), found, strict=True)]
+    branch, points = catalog.line(address.head), lines[0].points
+    story = story_of(catalog, branch, points, series.better)
+    measured = [sha for sha in branch if sha in catalog.singles[series.machine_id]]
+    picked = next((line for line in lines if line.series.id == address.line), lines[0])
+    selection = _selection(scope, address, picked)
+    return selection | {
         "series": series,
         "machine": catalog.machines[series.machine_id],
         "branches": catalog.branches,
         "default_branch": catalog.default_branch,
         "is_archived": series.id in catalog.archived,
         "points": points,
-        "trend": trend,
-        "departure": _departure(points, trend),
-        "shifts": shifts,
+        "story": story,
+        "earlier": next(iter(measured[MOST_COMMITS:]), None),
         "overlays": list(neighbours),
-        "overlays_left_out": max(0, len(overlaid) - _OVERLAYS),
-        "lines": lines,
-        "control": control,
-        "chart": chart
-        | {"unit": series.unit, "control": bool(control), "relative": address.scale == "relative", "at": at}
-        | {"shifts": [_marked(shift) for shift in shifts], "ids": [line.id for line in lines.values()]},
-        "samples": at and samples_of(scope, SamplesAddress(project=address.project, id=series.id, head=at)),
-        "older": shas[place - 1] if place > 0 else None,
-        "newer": shas[place + 1] if 0 <= place < len(shas) - 1 else None,
+        "choices": choices if len(choices) > _OVERLAYS else [],
+        "picked": _title(scope, picked.series),
+        "chart": _chart(scope, branch, lines, story, address.commits)
+        | {"unit": series.unit, "control": has_control, "relative": address.scale == "relative"}
+        | {"at": selection["at"], "picked": lines.index(picked)},
+    }
+
+
+def _overlay_choices(address: SeriesAddress, labels: Sequence[str]) -> list[OverlayChoice]:
+    """A line that is added to a full chart takes the place of the one that was chosen first."""
+    terms = {f"{address.overlay}={label}": label for label in labels}
+    drawn = [term for term in address.only if term in terms][-_OVERLAYS:] or list(terms)[:_OVERLAYS]
+
+    def toggling(term: str) -> str:
+        only = [other for other in drawn if other != term] if term in drawn else [*drawn, term][-_OVERLAYS:]
+        return address.link(only=only, overlay=address.overlay if only else None)
+
+    offered = [term for place, term in enumerate(terms) if place < _CHOICES or term in drawn]
+    return [OverlayChoice(terms[term], term in drawn, toggling(term)) for term in offered]
+
+
+def _selection(scope: Scope, address: SeriesAddress, line: Line) -> dict[str, Any]:
+    """Return the samples of one point, by default the latest, and the commits beside it."""
+    shas = [point.commit.sha for point in line.points]
+    at = scope.catalog.resolve(address.at, "at") if address.at else next(reversed(shas), None)
+    place = shas.index(at) if at in shas else None
+    return {
+        "at": at,
+        "samples": at
+        and samples_of(scope, SamplesAddress(project=address.project, id=line.series.id, head=at)),
+        "older": shas[place - 1] if place else None,
+        "newer": shas[place + 1] if place is not None and place + 1 < len(shas) else None,
     }
 
 
@@ -166,39 +158,36 @@ def _label(scope: Scope, series: Series, axis: str | None) -> str:
     return f"{machine.name} ({machine.device})" if axis == "machine" else series.impl
 
 
-def _shifts(series: Series, points: Sequence[HistoryPoint], trend: Trend) -> list[Shift]:
-    """Return the newest first."""
-    shifts = []
-    for change in reversed(trend.changes):
-        before = next((point for point in points[: change.start][::-1] if point.value is not None), points[0])
-        versions: dict[str, tuple[str | None, str | None]] = {}
-        for point in points[change.start : change.end + 1]:
-            versions |= point.changed_versions
-        verdict = "regressed" if (change.ratio > 1) == (series.better == "lower") else "improved"
-        shifts.append(
-            Shift(change.kind, verdict, change.ratio, before.commit, points[change.end].commit, versions)
-        )
-    return shifts
-
-
-def _departure(points: Sequence[HistoryPoint], trend: Trend) -> float | None:
-    """Return the latest value over its level, if it is far from it. A change takes a few commits to last."""
-    if not points or (value := points[-1].value) is None or (level := trend.levels[-1]) is None:
-        return None
-    ratio = max(value, LEAST_SAMPLE) / max(level, LEAST_SAMPLE)
-    return ratio if abs(math.log(ratio)) > max(RULED_OUT, 4 * trend.noise) else None
+def _title(scope: Scope, series: Series) -> str:
+    case = f"{series.name} {format_params(series.params)}".strip()
+    return f"{case} \u00b7 {series.impl} \u00b7 {_label(scope, series, 'machine')}"
 
 
 def _marked(shift: Shift) -> dict[str, object]:
     text = ("drift " if shift.kind == "drift" else "") + format_change(shift.ratio)
-    return {"before": shift.before.sha, "after": shift.after.sha, "verdict": shift.verdict, "text": text}
+    return {"after": shift.after.sha, "verdict": shift.verdict, "text": text}
 
 
-def _chart(newest_first: Sequence[str], lines: dict[str, list[HistoryPoint]], trend: Trend) -> dict[str, Any]:
-    """Describe the lines for charts.js. The first is the series itself. All texts are plain."""
-    commits = {point.commit.sha: point.commit for points in lines.values() for point in points}
+def _chart(
+    scope: Scope, newest_first: Sequence[str], lines: Sequence[Line], story: Story, count: int
+) -> dict[str, Any]:
+    """Describe the last `count` points of the first line, and the others beside them. All texts are plain."""
+    own = lines[0].points[-count:]
+    if len(own) < len(lines[0].points):
+        newest_first = newest_first[: newest_first.index(own[0].commit.sha) + 1]
+    commits = {point.commit.sha: point.commit for line in lines for point in line.points}
     places = {sha: place for place, sha in enumerate(sha for sha in newest_first[::-1] if sha in commits)}
-    own = next(iter(lines.values()))
+
+    def described(line: Line) -> dict[str, Any]:
+        drawn = [point for point in line.points if point.commit.sha in places]
+        return {
+            "id": line.series.id,
+            "name": line.label,
+            "title": _title(scope, line.series),
+            "x": [places[point.commit.sha or ""] for point in drawn],
+            "y": [point.value and float(f"{point.value:.5g}") for point in drawn],
+        }
+
     return {
         "commits": [
             [
@@ -208,16 +197,10 @@ def _chart(newest_first: Sequence[str], lines: dict[str, list[HistoryPoint]], tr
             ]
             for sha in places
         ],
-        "lines": [
-            {
-                "name": label,
-                "x": [places[point.commit.sha or ""] for point in points],
-                "y": [point.value and float(f"{point.value:.5g}") for point in points],
-            }
-            for label, points in lines.items()
-        ],
-        "levels": [level and float(f"{level:.5g}") for level in trend.levels],
-        "noise": trend.noise,
+        "lines": list(map(described, lines)),
+        "levels": [level and float(f"{level:.5g}") for level in story.trend.levels[-count:]],
+        "noise": story.trend.noise,
+        "shifts": [_marked(shift) for shift in sorted(story.shifts, key=lambda shift: -shift.size)],
         "faults": [[places[p.commit.sha or ""], p.status] for p in own if p.status != "ok"],
         "versions": [
             [

@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from itertools import islice
 from operator import itemgetter
 from statistics import median
 from typing import NamedTuple
@@ -11,22 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from pooldash.listing import natural
+from pooldash.views.latest_values import FIRST_FEW, NOTABLE, latest_points, standing_faults, values_at
 from pooldash.visit import Scope
-from poolservice.analysis import padded
 from poolservice.analysis.judgement import Floats
 from poolservice.catalog import Catalog
 from poolservice.compare.cases import cost_sign
 from poolservice.compare.plan import Point
 from poolservice.measurements import format_change
-from poolservice.run_format import LEAST_SAMPLE, Better, Status
+from poolservice.run_format import Better, Status
 from poolservice.status.pulse import commit_date
-from poolservice.store.page_queries import statuses, subject_ids
+from poolservice.store.page_queries import subject_ids
 from poolservice.store.records import StoredMachine
 
-_COMMITS = 30
 _LEFT_BEHIND_S = 30 * 86400
-_NOTABLE = 1.05
-_START = 3  # One noisy first commit must not pass for a change.
 _MEDIANS_PER_RESULT_READ = 10  # A result's medians cost far less to read than the result.
 
 Window = tuple[StoredMachine, tuple[Point, ...]]
@@ -46,17 +42,16 @@ class OpTrend(NamedTuple):
     def tone(self) -> str:
         if self.faults:
             return "wrong" if "wrong" in self.faults else "failed"
-        return "regressed" if self.cost >= _NOTABLE else "improved" if self.cost <= 1 / _NOTABLE else ""
+        return "regressed" if self.cost >= NOTABLE else "improved" if self.cost <= 1 / NOTABLE else ""
 
 
 def windows_of(catalog: Catalog) -> list[Window]:
     """Return each machine's latest commits, oldest first, unless the branch has long left them behind."""
     windows, dates = [], []
-    for machine_id, singles in catalog.singles.items():
-        points = (Point(sha, tuple(singles[sha])) for sha in catalog.default_line if sha in singles)
-        if latest := tuple(islice(points, _COMMITS)):
-            windows.append((catalog.machines[machine_id], latest[::-1]))
-            dates.append(commit_date(catalog, latest[0].runs[0]))
+    for machine in catalog.machines.values():
+        if points := latest_points(catalog, machine.id, catalog.default_line):
+            windows.append((machine, points))
+            dates.append(commit_date(catalog, points[-1].runs[0]))
     oldest = max(filter(None, dates), default=0) - _LEFT_BEHIND_S
     return [
         window
@@ -91,15 +86,10 @@ def _machine_trends(scope: Scope, machine: StoredMachine, points: Sequence[Point
     index = scope.reader.series(scope.catalog.project)
     series = [index[series_id] for series_id in ids.tolist()]
 
-    def values(point: Point) -> Floats:
-        records = scope.reader.medians([run.id for run in point.runs])
-        return padded.medians(padded.table_of(ids, records["series"], records["median"]))
-
     if not series:
         return []
-    table = np.column_stack([values(point) for point in points])
-    table[table <= 2 * LEAST_SAMPLE] = 0
-    faults = _faults(scope, points, ids.tolist(), table)
+    table = np.column_stack([values_at(scope, point, ids) for point in points])
+    faults = standing_faults(scope, points, ids, lambda place: table[:, place])
     rows = defaultdict(list)
     for row, one in enumerate(series):
         rows[one.name, one.better].append(row)
@@ -110,17 +100,6 @@ def _machine_trends(scope: Scope, machine: StoredMachine, points: Sequence[Point
         if counts or len(line) > 1:
             trends.append(OpTrend(name, machine, better, len(own), counts, cost, change, line))
     return trends
-
-
-def _faults(scope: Scope, points: Sequence[Point], ids: Sequence[int], table: Floats) -> dict[int, Status]:
-    """Return the series that were wrong or failed at the last commit that measured them."""
-    found: dict[int, Status] = {}
-    rows = list(range(len(ids)))
-    for point, has_no_value in zip(points[::-1], np.isnan(table).T[::-1].tolist(), strict=True):
-        if not (rows := [row for row in rows if has_no_value[row] and ids[row] not in found]):
-            break
-        found |= statuses(scope.reader, [run.id for run in point.runs], [ids[row] for row in rows])
-    return found
 
 
 def _movement(table: Floats, sign: float) -> tuple[float, str, Sequence[float | None]]:
@@ -136,7 +115,7 @@ def _movement(table: Floats, sign: float) -> tuple[float, str, Sequence[float | 
             crossings.append((math.inf if has_risen == (sign > 0) else 0.0, has_risen, row))
     if crossings:
         worst, has_risen, row = max(crossings, key=itemgetter(0))
-        if worst > 0 or cost < _NOTABLE:
+        if worst > 0 or cost < NOTABLE:
             change = "one " * (len(table) > 1) + ("from 0" if has_risen else "to 0")
             return worst, change, [None if math.isnan(value) else value for value in row]
     return cost, format_change(levels[-1] if levels else None), levels
@@ -154,5 +133,5 @@ def chained(logs: Floats) -> list[float]:
             level += np.nansum(column - last) / known
         last = np.where(np.isnan(column), last, column)
         levels.append(float(np.exp(level)))
-    start = median(levels[: min(_START, len(levels) // 2)] or [1])
+    start = median(levels[: min(FIRST_FEW, len(levels) // 2)] or [1])
     return [level / start for level in levels]

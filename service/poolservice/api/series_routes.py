@@ -12,7 +12,7 @@ from poolservice.api.needs import Cases, Paging, ReadableProject, Ref, TheStore,
 from poolservice.api.replies import CSV, TOTAL, Format, csv_stream, errors, json_reply, list_reply
 from poolservice.archiving import set_archived
 from poolservice.catalog import catalog_of
-from poolservice.history import History, SeriesHistory, histories
+from poolservice.history import MOST_COMMITS, History, SeriesHistory, histories
 from poolservice.history_table import history_columns, history_rows
 from poolservice.listings import Changed, SeriesChange, SeriesInfo, SeriesList
 
@@ -60,7 +60,7 @@ def history(
     page: Paging,
     format: Format,
     head: Ref = None,
-    commits: Annotated[int, Query(ge=1, le=10_000, description="The latest so many.")] = 1000,
+    commits: Annotated[int, Query(ge=1, le=MOST_COMMITS, description="The latest so many.")] = 1000,
     archived: Archived = False,
 ) -> Response:
     """List series with their value at each measured commit, up to `head` or along the default branch."""

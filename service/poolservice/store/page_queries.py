@@ -32,16 +32,6 @@ def subject_ids(reader: Reader, run_ids: Sequence[int]) -> set[int]:
     return {series_id for part in parts for series_id in reader.connection.scalars(part).all()}
 
 
-def statuses(reader: Reader, run_ids: Sequence[int], series_ids: Sequence[int]) -> dict[int, Status]:
-    """Return what these runs said of some series. The latest run stands, unless one found a wrong result."""
-    found: dict[int, Status] = {}
-    for run_id in sorted(run_ids):
-        query = sa.select(results.c.series_id, results.c.status).filter_by(run_id=run_id)
-        for series_id, status in rows_where_in(reader.connection, query, results.c.series_id, series_ids):
-            found[series_id] = "wrong" if found.get(series_id) == "wrong" else status
-    return found
-
-
 def timings(reader: Reader, run: StoredRun, index: SeriesIndex) -> dict[int, Timing]:
     """Return a run's times by series id, from its medians."""
     records = reader.medians([run.id])
