@@ -47,10 +47,10 @@ class Selection:
 
     def series(self, reader: Reader, catalog: Catalog, archived: bool | None = None) -> list[Series]:
         """The list is shared: never change it. The last one is kept, so that paging finds it only once."""
-        key, asked = ("selected", catalog.project.id), (catalog.project.stamp, self, archived)
-        last: tuple[object, list[Series]] | None = reader.memory.get(key)
+        kept, asked = reader.kept(catalog.project), (catalog.project.stamp, self, archived)
+        last: tuple[object, list[Series]] | None = kept.get("selected")
         if last is None or last[0] != asked:
-            reader.memory.put(key, last := (asked, self._find_series(reader, catalog, archived)))
+            kept["selected"] = last = asked, self._find_series(reader, catalog, archived)
         return last[1]
 
     def _find_series(self, reader: Reader, catalog: Catalog, archived: bool | None) -> list[Series]:

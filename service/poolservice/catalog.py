@@ -225,8 +225,7 @@ class Catalog:
 def catalog_of(reader: Reader, project_name: str) -> Catalog:
     """Return the project as this reader sees it. Only the runs that came since the last call are read."""
     project = reader.project(project_name)
-    key = ("catalogs", project.id, project.epoch)
-    kept: list[Catalog] = reader.memory.get(key) or []
+    kept: list[Catalog] = reader.kept(project).get("catalogs", [])
     if same := next((catalog for catalog in kept if catalog.project.stamp == project.stamp), None):
         return same
     for earlier in kept:
@@ -236,9 +235,10 @@ def catalog_of(reader: Reader, project_name: str) -> Catalog:
             catalog = Catalog(reader, project, earlier, since[1:])
             break
         if earlier.built < reader.began:
-            reader.memory.clear()  # The database went back in time, so its ids may now mean other things.
+            reader.forget()  # The database went back in time, so its ids may now mean other things.
             kept = []
     else:
         catalog = Catalog(reader, project, None, reader.runs(project))
-    reader.memory.put(key, [catalog, *kept][:_STATES_KEPT])
+    reader.kept(project)["catalogs"] = [catalog, *kept][:_STATES_KEPT]
+    reader.memory.weigh(project, runs=len(catalog.runs), commits=len(catalog.graph.nodes))
     return catalog

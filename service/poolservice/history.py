@@ -59,12 +59,12 @@ def histories(
     line = catalog.line(head)
     tracks = {}
     for machine_id in {series.machine_id for series in wanted}:
-        # The stamp is no part of the key, or busy uploads would crowd other projects out of the memory.
-        key = ("track", catalog.project.id, catalog.project.epoch, machine_id, head, commits)
-        track = reader.memory.get(key)
+        # The stamp is no part of the key, or busy uploads would crowd other tracks out.
+        key = (catalog.project.id, catalog.project.epoch, machine_id, head, commits)
+        track = reader.memory.tracks.get(key)
         if track is None or track.stamp != catalog.project.stamp:
             track = _Track(reader, catalog, machine_id, line, commits)
-            reader.memory.put(key, track)
+            reader.memory.tracks.put(key, track, weight=1 + len(track.revisions))
         tracks[machine_id] = track
     return [tracks[series.machine_id].history(reader, series, last_points) for series in wanted]
 

@@ -69,10 +69,10 @@ def standing(reader: Reader, catalog: Catalog) -> Standing:
     """Return the alerts as they are stored. Until the next write, this costs one small query."""
     project = catalog.project
     revision = stored.progress(reader.connection, project).revision
-    kept: tuple[int, Standing] | None = reader.memory.get(key := ("standing", project.id))
+    kept: tuple[int, Standing] | None = reader.kept(project).get("standing")
     if not kept or (kept[0], kept[1].revision) != (project.stamp, revision):
         kept = project.stamp, _read(reader, catalog, revision)
-        reader.memory.put(key, kept)
+        reader.kept(project)["standing"] = kept
     return kept[1]
 
 

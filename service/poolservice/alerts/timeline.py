@@ -46,11 +46,11 @@ class Axes:
 
 def axes_in(reader: Reader, catalog: Catalog) -> Axes:
     series = reader.series(catalog.project).all[:]
-    key, state = ("axes", catalog.project.id), (catalog.project.epoch, len(series), len(catalog.machines))
-    kept: tuple[object, Axes] | None = reader.memory.get(key)
+    state = len(series), len(catalog.machines)
+    kept: tuple[object, Axes] | None = reader.kept(catalog.project).get("axes")
     if not kept or kept[0] != state:
         kept = state, Axes(catalog, series)
-        reader.memory.put(key, kept)
+        reader.kept(catalog.project)["axes"] = kept
     return kept[1]
 
 

@@ -3,16 +3,14 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Self
 
-from poolservice.recent import Recent
 from poolservice.run_format import Ancestor, Run
 from poolservice.store import alert_tables as alert_tables  # Its tables join `schema.metadata`.
 from poolservice.store import ingest, tokens, upkeep
 from poolservice.store.database import Database
+from poolservice.store.memory import Memory
 from poolservice.store.reader import Reader
-
-_CACHE_ENTRIES = 64  # A project in use takes a few.
 
 
 class Store:
@@ -20,7 +18,7 @@ class Store:
 
     def __init__(self, database: Database) -> None:
         self.database = database  # For calls into this package, where all SQL lives.
-        self._memory = Recent[Any](_CACHE_ENTRIES)
+        self._memory = Memory()
 
     def add_run(self, run: Run) -> bool:
         """Store a run whole. Return False if it was there; raise `Conflict` if its id has other content."""

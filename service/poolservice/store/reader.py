@@ -1,7 +1,7 @@
 """Every query that reads results. One reader sees one state of the database."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -14,6 +14,7 @@ from poolservice.run_format import Result, Status
 from poolservice.store import schema
 from poolservice.store.database import rows_where_in
 from poolservice.store.ingest import digest_of
+from poolservice.store.memory import Memory
 from poolservice.store.packing import Medians, unpack_kernels, unpack_medians, unpack_samples
 from poolservice.store.records import Outline, Project, Series, StoredMachine, StoredRun
 from poolservice.store.schema import commits, machines, projects, results, run_medians, runs, series
@@ -50,15 +51,25 @@ def _by_series(rows: Iterable[Any]) -> dict[int, Result]:
 @dataclass(frozen=True)
 class Reader:
     connection: sa.Connection
-    memory: Recent[Any]  # Outlives the reader. What is kept there must be keyed by a project's epoch.
+    memory: Memory  # Outlives the reader.
     began: float  # On the monotonic clock, before the snapshot was taken.
+    # A reader that lasts into a new epoch goes on with what it had.
+    _kept: dict[tuple[int, int], dict[Hashable, Any]] = field(default_factory=dict)
+
+    def kept(self, project: Project) -> dict[Hashable, Any]:
+        """Return what is remembered of a project. It is emptied by every write but a new run."""
+        if (key := (project.id, project.epoch)) not in self._kept:
+            self._kept[key] = self.memory.of(project).kept
+        return self._kept[key]
 
     def remembered(self, name: str, project: Project, size: int) -> Recent[Any]:
-        """Return a cache of the project's own, which is emptied by every write but a new run."""
-        kept: tuple[int, Recent[Any]] | None = self.memory.get((name, project.id))
-        if kept is None or kept[0] != project.epoch:
-            self.memory.put((name, project.id), kept := (project.epoch, Recent[Any](size)))
-        return kept[1]
+        """Return a cache among what is `kept`."""
+        found: Recent[Any] = self.kept(project).setdefault(name, Recent(size))
+        return found
+
+    def forget(self) -> None:
+        self.memory.clear()
+        self._kept.clear()
 
     def _records(self, kind: type[Record], table: sa.Table, *where: Any) -> list[Record]:
         return list(map(kind._make, self.connection.execute(_select(kind, table, *where)).all()))
@@ -88,9 +99,7 @@ class Reader:
         }
 
     def series(self, project: Project) -> SeriesIndex:
-        key = ("series", project.id, project.epoch)
-        index: SeriesIndex = self.memory.get(key) or SeriesIndex()
-        self.memory.put(key, index)
+        index: SeriesIndex = self.kept(project).setdefault("series", SeriesIndex())
         with index.growing:
             if index.stamp != project.stamp:
                 of_project = series.c.machine_id.in_(
@@ -102,6 +111,7 @@ class Reader:
                 for row in self.connection.execute(query).yield_per(_ROWS_AT_ONCE):
                     index.add(Series._make(row))
                 index.stamp = project.stamp
+                self.memory.weigh(project, series=len(index.all))
         return index
 
     def archived(self, project: Project) -> frozenset[int]:
