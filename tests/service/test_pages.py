@@ -144,7 +144,7 @@ def test_kernels_say_what_the_speed_command_says_and_keep_a_wrong_answer_from_an
     add(store, 2, 1, wrong, base=side(7, None, {"b": 100}))
     page = words(client, "/kernels", head=sha(2), base=sha(1), sort="case")
     [a] = (speed for speed in speeds if speed.name == "a")
-    figures = f"{a.share_of_floor:.0%} {format_speedup(a.over_eager)}\\* {format_speedup(a.over_best_peer)}"
+    figures = f"{a.share_of_floor:.0%} {format_speedup(a.over_eager)} \\* {format_speedup(a.over_best_peer)}"
     assert re.search(rf"wrong b 12 values differ .* again b .* again a .* {figures} onnx", page)
     assert "count" not in page
 

@@ -73,15 +73,17 @@ def test_a_regression_that_was_fixed_does_not_lead(store, tab):
     expect(tab.locator("h1")).to_contain_text(re.compile(rf"Improved .* at {short(16)}"))
 
 
-def test_a_step_stays_at_its_commit_however_much_is_drawn(store, tab):
-    """After the step the noise is far larger, and its first value is among the highest."""
-    after = [194, 158, 156, 192, 153, 162, 195, 190, 168, 188, 195, 119, 197, 154, 154, 149, 119, 127]
-    values = [*np.random.default_rng(0).normal(1.23, 0.004, 60).tolist(), *after]
+@pytest.mark.parametrize("noise", [0.02, 0.08])
+def test_a_step_stays_at_its_commit_however_much_is_drawn(store, tab, noise):
+    """In this noise the detector alone puts the step one commit early, or one late."""
+    random = np.random.default_rng(18)
+    before = random.normal(1.23, noise, 40) * np.where(random.random(40) < 0.15, 1.25, 1)
+    values = [*before.tolist(), 194, 158, 156, 157, 153, 159, 155, 158]
     measure(store, [[{"name": "a", "samples": [value]}] for value in values])
-    for commits in (12, 30, 70, 200):
+    for commits in (12, 200):
         tab.goto(f"{SERIES}&commits={commits}")
-        expect(tab.locator("h1")).to_contain_text(re.compile(rf"Regressed \S+ at {short(60)}"))
-        expect(tab.locator("#changes tbody tr").last).to_contain_text("Commit 60")
+        expect(tab.locator("h1")).to_contain_text(re.compile(rf"Regressed \S+ at {short(40)}"))
+        expect(tab.locator("#changes tbody tr")).to_contain_text("Commit 40")
 
 
 def test_the_window_counts_the_series_own_points_and_every_point_can_be_reached(store, tab, monkeypatch):

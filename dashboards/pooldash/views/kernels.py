@@ -40,7 +40,7 @@ class Kernel(NamedTuple):
     speed: CaseSpeed
     series_id: int
     machine: StoredMachine
-    sha: str | None
+    history_head: str | None
     torch_error: str | None  # The control is timed even where it is wrong.
 
     def gb_per_s(self, seconds: float | None) -> float | None:
@@ -81,7 +81,7 @@ def kernels_page(visit: Visit, address: Annotated[KernelsAddress, Query()]) -> R
             menus=menus,
             summary=summary_of(speeds),
             broken=sum(speed.status != "ok" for speed in speeds),
-            chart=_chart(address, kernels, prepared.head.sha),
+            chart=_chart(address, kernels, _history_head(scope.catalog, prepared)),
             **_choices(scope.catalog, address, prepared),
             page=page,
             commands=commands_of(scope, prepared, page.rows),
@@ -90,19 +90,23 @@ def kernels_page(visit: Visit, address: Annotated[KernelsAddress, Query()]) -> R
 
 def kernels_of(scope: Scope, prepared: Prepared) -> Listing[Kernel]:
     """Return the cases, worst first."""
+    head = _history_head(scope.catalog, prepared)
 
     def listing() -> Listing[Kernel]:
-        kernels = sorted(
-            (k for plan in prepared.plans for k in _kernels(scope, plan, prepared.head.sha)), key=_badness
-        )
+        kernels = sorted((k for plan in prepared.plans for k in _kernels(scope, plan, head)), key=_badness)
         return Listing(kernels, map(_axes, kernels), _SORT_KEYS)
 
-    return scope.remembered(("kernels", prepared.key(scope.catalog)), listing)
+    return scope.remembered(("kernels", head, prepared.key(scope.catalog)), listing)
 
 
 def commands_of(scope: Scope, prepared: Prepared, kernels: Sequence[Kernel]) -> dict[int, str]:
     run_ids = [run.id for plan in prepared.plans for run in plan.runs]
     return page_queries.commands(scope.reader, run_ids, [kernel.series_id for kernel in kernels])
+
+
+def _history_head(catalog: Catalog, prepared: Prepared) -> str | None:
+    """A case's history must end at the commit that is shown, as by default it does for the newest one."""
+    return None if [prepared.head.sha] == catalog.default_line[:1] else prepared.head.sha
 
 
 def _choices(catalog: Catalog, address: KernelsAddress, prepared: Prepared) -> dict[str, Any]:
@@ -134,7 +138,7 @@ def _axes(kernel: Kernel) -> dict[str, object]:
     return axes
 
 
-def _kernels(scope: Scope, plan: Plan, sha: str | None) -> list[Kernel]:
+def _kernels(scope: Scope, plan: Plan, history_head: str | None) -> list[Kernel]:
     reader, index = scope.reader, scope.reader.series(scope.catalog.project)
     # Separate runs come last, so that they stand: only they time torch and a copy.
     runs = plan.head_runs[len(plan.head) :] + list(plan.head)
@@ -155,12 +159,12 @@ def _kernels(scope: Scope, plan: Plan, sha: str | None) -> list[Kernel]:
         t.case: t.error or t.status for t in timings.values() if t.role == "control" and t.status != "ok"
     }
     return [
-        Kernel(speed, series_id, plan.machine, sha, errors.get(timings[series_id].case))
+        Kernel(speed, series_id, plan.machine, history_head, errors.get(timings[series_id].case))
         for speed, series_id in zip(speeds, subjects, strict=True)
     ]
 
 
-def _chart(address: KernelsAddress, kernels: Sequence[Kernel], sha: str | None) -> dict[str, Any] | None:
+def _chart(address: KernelsAddress, kernels: Sequence[Kernel], head: str | None) -> dict[str, Any] | None:
     """Describe GB/s by size for charts.js: a set of dots for each impl, for torch and for a copy."""
     sized = [kernel for kernel in kernels if kernel.speed.bytes_moved and kernel.speed.seconds]
     by_impl = defaultdict(list)
@@ -186,7 +190,7 @@ def _chart(address: KernelsAddress, kernels: Sequence[Kernel], sha: str | None) 
     sets.append(dots(CONTROL_IMPL, "control", ((k, k.speed.peers.get(CONTROL_IMPL)) for k in every)))
     sets.append(dots("a plain copy", "floor", ((k, k.speed.floor) for k in every)))
     chart = {"sets": [found for found in sets if found["points"]], "left_out": len(sized) - len(every)}
-    return chart | {"series": link("/series", project=address.project, head=sha)} if sized else None
+    return chart | {"series": link("/series", project=address.project, head=head)} if sized else None
 
 
 def _spread(worst_first: Sequence[Kernel]) -> Sequence[Kernel]:

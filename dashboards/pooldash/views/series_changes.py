@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from poolservice.analysis.changes import Change, Trend, trend_of
+from poolservice.analysis.changes import Trend, trend_of
 from poolservice.analysis.judgement import RULED_OUT
 from poolservice.catalog import Catalog
 from poolservice.compare.cases import cost_sign
@@ -90,17 +90,28 @@ def _log(value: float) -> float:
 
 
 def _sharpened(trend: Trend, values: Sequence[float | None]) -> Trend:
-    """The detector may take the first value of a large step for a spike. Move such a step to that value."""
-    changes, levels = list[Change](), list(trend.levels)
-    for change in trend.changes:
-        low, high, start = _log(change.before), _log(change.after), change.start
-        if change.kind == "step" and abs(high - low) > max(RULED_OUT, _PLAIN_STEP * trend.noise):
-            for place in reversed(range(changes[-1].end + 1 if changes else 1, change.start)):
-                if (value := values[place]) is not None:
-                    if abs(_log(value) - high) >= abs(_log(value) - low):
-                        break
-                    start, levels[place] = place, change.after
-        changes.append(change if start == change.start else change._replace(start=start, end=start))
+    """The detector may take a value beside a large step for a spike. Put each on the side it is nearer to."""
+    changes, levels = list(trend.changes), list(trend.levels)
+    for number, change in enumerate(trend.changes):
+        old, new = _log(change.before), _log(change.after)
+        if change.kind == "drift" or abs(new - old) < max(RULED_OUT, _PLAIN_STEP * trend.noise):
+            continue
+        first = changes[number - 1].end if number else 0
+        last = changes[number + 1].start if changes[number + 1 :] else len(values)
+        is_new = {
+            place: abs(_log(value) - new) < abs(_log(value) - old)
+            for place in range(first + 1, last)
+            if (value := values[place]) is not None
+        }
+        early = list(takewhile(is_new.get, (place for place in reversed(is_new) if place < change.start)))
+        start = (
+            early[-1]
+            if early
+            else next((at for at in is_new if at >= change.start and is_new[at]), change.start)
+        )
+        for place in is_new.keys() & range(min(start, change.start), max(start, change.start)):
+            levels[place] = change.after if early else change.before
+        changes[number] = change._replace(start=start, end=start)
     return replace(trend, changes=changes, levels=levels)
 
 
