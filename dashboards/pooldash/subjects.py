@@ -3,10 +3,12 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from pydantic import field_validator
+
 from pooldash.addresses import Address, link
 from poolservice.catalog import Catalog
 from poolservice.compare.plan import Plan
-from poolservice.compare.stored import prepare_commits, prepare_group, prepare_machines, prepare_run
+from poolservice.compare.stored import prepare
 from poolservice.comparison import Revision
 from poolservice.errors import NotFound
 from poolservice.fields import Name
@@ -32,6 +34,12 @@ class Subject(Address):
     base_machine: Name | None = None
     base_device: Name | None = None
 
+    @field_validator("head", "base", mode="before")
+    @classmethod
+    def _trim(cls, ref: object) -> object:
+        """A pasted name often brings a space along, and git allows none in one."""
+        return ref.strip() or None if isinstance(ref, str) else ref
+
     def link_to(self, path: str, **more: object) -> str:
         """Link to another page about the same subject."""
         own = self.model_dump(include=Subject.model_fields.keys() - {"page"})
@@ -40,18 +48,15 @@ class Subject(Address):
     def or_latest(self, catalog: Catalog) -> dict[str, str | None]:
         """Return the fields that say what is meant. Naming nothing means the newest results."""
         named = self.head or self.run or self.group
-        return {"project": catalog.project.name} | ({} if named else _latest(catalog))
+        return {"project": catalog.project.name} | (
+            {} if named else _latest(catalog, self.machine, self.device)
+        )
 
     def prepare(self, catalog: Catalog) -> Prepared:
-        if not self.head:
-            found = prepare_group(catalog, self.group) if self.group else prepare_run(catalog, self.run or "")
-        elif self.base_machine or self.base_device:
-            machine = catalog.one_machine(self.machine, self.device, "machine")
-            other = catalog.one_machine(self.base_machine, self.base_device, "base_machine")
-            found = prepare_machines(catalog, self.head, self.base, machine, other)
-        else:
-            found = prepare_commits(catalog, self.head, self.base, self.machine, self.device)
-        return Prepared(*found)
+        return Prepared(*prepare(catalog, **self.model_dump(include=_QUESTION)))
+
+
+_QUESTION = Subject.model_fields.keys() - Address.model_fields.keys()
 
 
 def subject_of(catalog: Catalog, run: StoredRun) -> Subject:
@@ -60,12 +65,16 @@ def subject_of(catalog: Catalog, run: StoredRun) -> Subject:
     return Subject(project=name, group=run.shard_group, run=None if run.shard_group else run.name)
 
 
-def _latest(catalog: Catalog) -> dict[str, str | None]:
+def _latest(catalog: Catalog, machine: str | None, device: str | None) -> dict[str, str | None]:
     """Return the last run's branch at its newest commit. An import or a backfill may end on an older one."""
-    run = next(reversed(catalog.runs.values()), None)
+    ids = {found.id for found in catalog.machines_named(machine, device)}
+    run = next((run for run in reversed(catalog.runs.values()) if run.machine_id in ids), None)
     if run is None:
         raise NotFound("project", "all its runs were withdrawn; measure it again with `poolbench run`")
     if not run.counts:
-        return subject_of(catalog, run).model_dump(include={"run", "group"})
+        return subject_of(catalog, run).model_dump(include={"run", "group", "machine", "device"})
     line = catalog.branch_line(run.branch or catalog.default_branch)
-    return {"head": next(filter(catalog.is_measured, line)) if run.sha in line else run.sha}
+    runs = (found for sha in line for found in catalog.by_commit.get(sha, ())) if run.sha in line else ()
+    return {
+        "head": next((found for found in runs if found.machine_id in ids and found.side != "base"), run).sha
+    }

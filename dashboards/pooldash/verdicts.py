@@ -7,6 +7,7 @@ from pooldash.subjects import Subject
 from pooldash.visit import Scope
 from poolservice.compare.cache import Brief
 from poolservice.comparison import Revision
+from poolservice.store.records import StoredMachine
 
 _RESULTS_PER_PAGE = 4000  # About a tenth of a second.
 _LEAST_COST = 400  # Even a comparison of one case reads its history.
@@ -29,7 +30,7 @@ class Budget:
 class Entry(NamedTuple):
     subject: Subject
     revision: Revision
-    machines: list[str]
+    machines: list[StoredMachine]
     brief: Brief | None  # None until it has been worked out.
 
 
@@ -38,4 +39,4 @@ def entry_of(scope: Scope, subject: Subject, budget: Budget) -> Entry:
     brief = scope.comparisons.known_brief(scope.catalog, plans)
     if brief is None and budget.affords(sum(run.result_count for plan in plans for run in plan.head_runs)):
         brief = scope.comparisons.compute_brief(scope.reader, scope.catalog, head, plans)
-    return Entry(subject, head, [plan.machine.name for plan in plans], brief)
+    return Entry(subject, head, [plan.machine for plan in plans], brief)

@@ -12,7 +12,7 @@ from pooldash.listing import Page
 from pooldash.subjects import Subject, subject_of
 from pooldash.verdicts import Budget, entry_of
 from pooldash.visit import Scope, Visit, heavy
-from poolservice.fields import Name
+from poolservice.fields import Name, Sha
 from poolservice.store.records import StoredRun
 
 router = APIRouter()
@@ -25,6 +25,9 @@ class CommitsAddress(Address):
 
     branch: Name | None = None
     show: Literal["commits", "runs"] = "commits"
+    # The picks, which stay from page to page.
+    base: Sha | None = None
+    head: Sha | None = None
 
 
 @router.get(CommitsAddress.path)
@@ -37,14 +40,21 @@ def commits_page(visit: Visit, address: Annotated[CommitsAddress, Query()]) -> R
         shas = (
             catalog.line(address.branch) if address.branch else catalog.graph.newest_first(catalog.by_commit)
         )
-        page = Page.of([sha for sha in shas if sha in catalog.by_commit], address.page, COMMITS_PER_PAGE)
+        shas = [sha for sha in shas if sha in catalog.by_commit]
+        page = Page.of(shas, address.page, COMMITS_PER_PAGE)
+        head = address.head or next(iter(shas), None)
+        elsewhere = [sha for sha in shas if sha in (address.base, head) and sha not in page.rows]
         budget = Budget()
-        entries = [entry_of(scope, Subject(project=address.project, head=sha), budget) for sha in page.rows]
+        entries = [
+            entry_of(scope, Subject(project=address.project, head=sha), budget)
+            for sha in (*elsewhere, *page.rows)
+        ]
         return scope.render(
             "commits.html",
             address=address,
             page=page,
             entries=entries,
+            head=head,
             branches=catalog.branches,
             default_branch=catalog.default_branch,
         )
@@ -68,7 +78,12 @@ def _runs_page(scope: Scope, address: CommitsAddress) -> Response:
         for run in page.rows
     ]
     return scope.render(
-        "runs.html", address=address, page=page, rows=rows, has_commits=bool(scope.catalog.by_commit)
+        "runs.html",
+        address=address,
+        page=page,
+        rows=rows,
+        machines=list(scope.catalog.machines.values()),
+        has_commits=bool(scope.catalog.by_commit),
     )
 
 

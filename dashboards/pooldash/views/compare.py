@@ -13,7 +13,11 @@ from pooldash.subjects import Prepared, Subject
 from pooldash.views.heat_maps import heat_maps
 from pooldash.visit import Scope, Visit, heavy
 from poolservice.catalog import Catalog
+from poolservice.compare.commands import command_of, settling_command
+from poolservice.compare.doubts import is_in_doubt
+from poolservice.compare.stored import whole_of
 from poolservice.comparison import Case, Comparison
+from poolservice.errors import InvalidInput, NotFound
 from poolservice.history import histories
 from poolservice.run_format import case_key
 from poolservice.store.ingest import digest_of
@@ -22,7 +26,6 @@ from poolservice.store.records import Series, StoredMachine
 router = APIRouter()
 
 COMMITS_IN_A_LINE = 24
-_BROKEN = ("wrong", "failed")
 _SORT_KEYS: SortKeys[Case] = {
     "case": by_case,
     "change": attrgetter("ratio"),
@@ -58,7 +61,8 @@ def _axes(case: Case) -> dict[str, object]:
 
 def _is_notable(case: Case) -> bool:
     if case.verdict in ("unchanged", "inconclusive", "added", "removed"):
-        return case.is_fixed or (case.memory is not None and case.memory.verdict != "unchanged")
+        has_memory = case.memory is not None and case.memory.verdict != "unchanged"
+        return case.has_broken_base or is_in_doubt(case) or has_memory
     return True
 
 
@@ -71,7 +75,12 @@ def compare_page(visit: Visit, address: Annotated[CompareAddress, Query()]) -> R
 def show_comparison(visit: Visit, address: CompareAddress) -> Response:
     with visit.project(address.project) as scope:
         address = address.but(**address.or_latest(scope.catalog))
-        prepared = address.prepare(scope.catalog)
+        try:
+            prepared = address.prepare(scope.catalog)
+        except (NotFound, InvalidInput) as problem:
+            reply = scope.render("compare_refused.html", address=address, problem=problem)
+            reply.status_code = problem.status
+            return reply
         comparison = scope.comparisons.comparison(scope.reader, scope.catalog, *prepared)
         cases = scope.remembered(
             ("cases", bool(address.peers), prepared.key(scope.catalog)),
@@ -79,12 +88,14 @@ def show_comparison(visit: Visit, address: CompareAddress) -> Response:
         )
         selected, menus = cases.listing.select(address)
         notable = selected & cases.is_notable
-        maps, maps_left_out = heat_maps(cases.listing.ordered(selected), every=bool(address.maps))
+        maps, maps_left_out = heat_maps(
+            cases.listing.ordered(selected), every=bool(address.maps), by_machine=len(prepared.plans) > 1
+        )
         # Cases with no flag are shown to someone who looks for them, and where there is nothing else to see.
         is_wanted = bool(address.q or address.only or address.peers or not maps) and not notable.any()
         shown = selected if address.noise or is_wanted or comparison.base is None else notable
         ordered = cases.listing.ordered(shown, address.sort)
-        ordered.sort(key=lambda case: case.verdict not in _BROKEN)
+        ordered.sort(key=lambda case: (case.verdict != "wrong", case.verdict != "failed"))
         page = Page.of(ordered, address.page)
         return scope.render(
             "compare.html",
@@ -95,14 +106,17 @@ def show_comparison(visit: Visit, address: CompareAddress) -> Response:
             maps=maps,
             maps_left_out=maps_left_out,
             page=page,
-            rows=_rows(scope, address, comparison, page.rows),
+            rows=_rows(scope, comparison, page.rows),
+            settling_command=settling_command(comparison),
+            kept=_kept_by_name(address, prepared),
+            is_of_a_commit=bool(whole_of(scope.catalog, prepared.plans)),
             follow=None if comparison.head.sha in scope.catalog.default_line else comparison.head.sha,
             folded=int(selected.sum() - shown.sum()),
             other_machines=_other_machines(scope.catalog, address, prepared),
         )
 
 
-def _rows(scope: Scope, address: Subject, comparison: Comparison, cases: Sequence[Case]) -> list[Row]:
+def _rows(scope: Scope, comparison: Comparison, cases: Sequence[Case]) -> list[Row]:
     digests = [digest_of(case_key(case.name, case.params)) for case in cases]
     machines, wanted = scope.catalog.machines, set(digests)
     known = {
@@ -128,7 +142,7 @@ def _rows(scope: Scope, address: Subject, comparison: Comparison, cases: Sequenc
         history = lines.get(series.id, []) if series else []
         if comparison.head.dirty and case.evidence != "paired":
             history = [*history, case.head_value]
-        rows.append(Row(case, series, history, _command(case, address, comparison)))
+        rows.append(Row(case, series, history, command_of(case, comparison.head)))
     return rows
 
 
@@ -141,17 +155,15 @@ def recent_values(scope: Scope, wanted: Sequence[Series], head: str | None) -> d
     }
 
 
-def _command(case: Case, address: Subject, comparison: Comparison) -> str | None:
-    """A separate run knows how to measure its case again. To show a change it must measure both sides."""
-    base = next(
-        (m.base for m in comparison.machines if (m.name, m.device) == (case.machine, case.device)), None
-    )
-    is_across = address.base_machine or address.base_device
-    if not (case.reproduce and case.ratio and base and base.sha and comparison.head.sha) or is_across:
-        return case.reproduce
-    sides = base.sha[:12] if comparison.head.dirty else f"{base.sha[:12]} {comparison.head.sha[:12]}"
-    options = case.reproduce.removeprefix("poolbench run ")
-    return case.reproduce if options == case.reproduce else f"poolbench compare {sides} {options}"
+def _kept_by_name(address: Subject, prepared: Prepared) -> dict[str, str] | None:
+    """Return what the form to name other commits keeps, or None if this view can have no other base."""
+    kept = {"project", "machine", "device", "base_machine", "base_device"}
+    first = prepared.plans[0].runs[0]
+    if not first.counts:  # Its commit's name would mean the clean tree.
+        if first.side == "head":
+            return None
+        kept |= {"run", "group"}
+    return address.model_dump(include=kept, exclude_none=True)
 
 
 def _other_machines(

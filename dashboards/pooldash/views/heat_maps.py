@@ -1,4 +1,4 @@
-"""For each op, a table of shape by dtype whose cells show their worst case."""
+"""For each op and machine, a table of shape by dtype whose cells show their worst case."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -27,6 +27,8 @@ class Cell(NamedTuple):
 
 class HeatMap(NamedTuple):
     name: str
+    machine: tuple[str, str] | None  # Its name and device, where there are several.
+    terms: list[str]
     row_axis: str
     column_axis: str | None
     columns: list[str | None]  # None stands for the cases that lack the axis.
@@ -35,18 +37,18 @@ class HeatMap(NamedTuple):
     columns_left_out: int
 
 
-def heat_maps(worst_first: Sequence[Case], *, every: bool) -> tuple[list[HeatMap], int]:
+def heat_maps(worst_first: Sequence[Case], *, every: bool, by_machine: bool) -> tuple[list[HeatMap], int]:
     """Return the maps of the ops with the worst cases, and how many ops that leaves out."""
     by_op = defaultdict(list)
     for case in worst_first:
         if case.params and case.verdict not in ("added", "removed"):
-            by_op[case.name].append(case)
+            by_op[case.name, case.machine, case.device].append(case)
     ops = [cases for cases in by_op.values() if len(cases) > 1]
     rows = _ROWS_OF_A_LONE_MAP if len(ops) == 1 else _ROWS
     # The table must stay in sight, so ops with no flag only fill the first line.
     flagged = sum(cases[0].verdict in _FLAGS for cases in ops[:_FLAGGED_MAPS_AT_FIRST])
     shown = _MAPS if every else max(flagged, _MAPS_IN_A_LINE)
-    return [_heat_map(cases, rows) for cases in ops[:shown]], len(ops[shown:])
+    return [_heat_map(cases, rows, by_machine) for cases in ops[:shown]], len(ops[shown:])
 
 
 def _axes(cases: Sequence[Case]) -> list[str]:
@@ -60,13 +62,15 @@ def _axes(cases: Sequence[Case]) -> list[str]:
     return sorted([*usual, *others][:2], key=lambda axis: axis == "dtype") or list(sizes)[:1]
 
 
-def _heat_map(cases: Sequence[Case], most_rows: int) -> HeatMap:
+def _heat_map(cases: Sequence[Case], most_rows: int, by_machine: bool) -> HeatMap:
+    name, machine, device = cases[0].name, cases[0].machine, cases[0].device
+    own = [f"op={name}", *[f"machine={machine}", f"device={device}"] * by_machine]
     row_axis, column_axis, *_ = *_axes(cases), None
     assert row_axis is not None
     params = [case.params for case in cases]
 
     def texts(axis: str | None) -> list[str | None]:
-        return [param_text(own[axis]) if axis in own else None for own in params]
+        return [param_text(its[axis]) if axis in its else None for its in params]
 
     in_rows, in_columns = texts(row_axis), texts(column_axis)
     all_rows, all_columns = list(dict.fromkeys(in_rows)), list(dict.fromkeys(in_columns))
@@ -83,14 +87,13 @@ def _heat_map(cases: Sequence[Case], most_rows: int) -> HeatMap:
         if not (found := cells[row, column]):
             return None
         axes = ((row_axis, row), (column_axis or "", column))
-        terms = [
-            f"op={found[0].name}",
-            *(f"{param_axis(axis)}={text}" for axis, text in axes if text is not None),
-        ]
+        terms = [*own, *(f"{param_axis(axis)}={text}" for axis, text in axes if text is not None)]
         return Cell(found[0], sum(case.verdict == found[0].verdict for case in found), len(found), terms)
 
     return HeatMap(
-        name=cases[0].name,
+        name=name,
+        machine=(machine, device) if by_machine else None,
+        terms=own,
         row_axis=row_axis,
         column_axis=column_axis,
         columns=columns,

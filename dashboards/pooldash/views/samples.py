@@ -1,6 +1,7 @@
 """Samples: every timing of one case at one commit, process by process, beside the base's."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from statistics import median
@@ -11,6 +12,8 @@ from fastapi import APIRouter, Query, Response
 from pooldash.addresses import Id
 from pooldash.subjects import Subject
 from pooldash.visit import Scope, Visit
+from poolservice.compare.commands import comparing
+from poolservice.compare.plan import Plan
 from poolservice.comparison import Revision
 from poolservice.errors import NotFound
 from poolservice.measurements import typical_value
@@ -51,7 +54,9 @@ class Take(NamedTuple):
 class Side(NamedTuple):
     name: str
     revision: Revision
+    machine: StoredMachine
     takes: list[Take]
+    left_out: int  # Earlier runs.
 
 
 class Samples(NamedTuple):
@@ -78,7 +83,9 @@ class Samples(NamedTuple):
 def samples_page(visit: Visit, address: Annotated[SamplesAddress, Query()]) -> Response:
     with visit.project(address.project) as scope:
         samples = samples_of(scope, address.but(**address.or_latest(scope.catalog)))
-        return scope.render("samples.html", address=samples.address, samples=samples)
+        return scope.render(
+            "samples.html", address=samples.address, samples=samples, command=_command(samples)
+        )
 
 
 @router.get("/parts/samples")
@@ -91,7 +98,8 @@ def samples_part(visit: Visit, address: Annotated[SamplesAddress, Query()]) -> R
 def samples_of(scope: Scope, address: SamplesAddress) -> Samples:
     catalog, series = scope.catalog, scope.series(address.id)
     machine = catalog.machines[series.machine_id]
-    head, plans = address.but(machine=machine.name, device=machine.device).prepare(catalog)
+    on_machine = address.but(machine=machine.name, device=machine.device) if address.head else address
+    head, plans = on_machine.prepare(catalog)
     plan = next((plan for plan in plans if plan.machine == machine), None)
     if plan is None:
         raise NotFound("id", f"this run was not made on {machine.name} ({machine.device})")
@@ -100,15 +108,57 @@ def samples_of(scope: Scope, address: SamplesAddress) -> Samples:
         for other in scope.reader.series(catalog.project).find(name=series.name)
         if other.case_digest == series.case_digest and other.unit == series.unit
     }
-    sides = [Side("Head", head, _takes(scope, plan.head_runs, series, same_case))]
-    if takes := _takes(scope, plan.base_runs, series, same_case):
-        sides.append(Side("Base", catalog.revision(plan.baseline.sha, takes[0].run), takes))
+    # The other sides of pairs give no time here, but one may show the case to be wrong.
+    takes = _takes(scope, plan.runs, series, same_case)
+    own = [take for take in takes if take.run in plan.head_runs or _is_fault(take)]
+    sides = [_side("Head", head, machine, own), *_bases(scope, plan, series, same_case)]
     values = [
         v for side in sides for take in side.takes for process in take.processes for v in process.samples if v
     ]
     return Samples(
         address, series, machine, sides, min(values, default=1) / 1.02, max(values, default=1) * 1.02
     )
+
+
+def _command(samples: Samples) -> str | None:
+    head = samples.sides[0]
+    reproduce = next((take.result.reproduce for take in reversed(head.takes) if take.result.reproduce), None)
+    bases = [side for side in samples.sides[1:] if side.machine == head.machine and side.takes[-1].value]
+    return comparing(reproduce, bases[0].revision.sha if bases else head.revision.sha, head.revision)
+
+
+def _bases(scope: Scope, plan: Plan, series: Series, same_case: dict[int, Series]) -> list[Side]:
+    """Return the base of each pair, and the baseline. If that has no time, the commit that stands in too."""
+    by_commit: dict[str | None, list[Take]] = defaultdict(list)
+    for point in plan.history if plan.has_default_base else filter(None, [plan.base_point]):
+        takes = _takes(scope, sorted((*point.runs, *point.paired)), series, same_case)
+        takes = [take for take in takes if take.run in point.runs or take.result.status == "wrong"]
+        has_time = any(take.processes for take in takes) and all(t.result.status != "wrong" for t in takes)
+        if has_time or point == plan.base_point:
+            by_commit[point.sha] += takes
+        if has_time:
+            break
+    for take in _takes(scope, [pair.base for pair in plan.pairs], series, same_case):
+        if take not in by_commit[take.run.sha]:
+            by_commit[take.run.sha].append(take)
+    machine = plan.base_machine or plan.machine
+    return [
+        _side("Base", scope.catalog.revision(sha, takes[0].run), machine, takes)
+        for sha, takes in by_commit.items()
+        if takes
+    ]
+
+
+def _is_fault(take: Take) -> bool:
+    return take.result.status == "wrong" or (take.result.status == "failed" and take.run.side != "base")
+
+
+def _side(name: str, revision: Revision, machine: StoredMachine, takes: Sequence[Take]) -> Side:
+    """Show the latest runs, and the latest that was wrong and that failed, however many reruns followed."""
+    faults = {take.result.status: take.run for take in takes if take.result.status != "ok"}
+    shown = [take for take in takes[:-_RUNS_PER_SIDE] if take.run in faults.values()]
+    shown += takes[-_RUNS_PER_SIDE:]
+    return Side(name, revision, machine, shown, len(takes) - len(shown))
 
 
 def _takes(
@@ -128,4 +178,4 @@ def _takes(
             ]
             received = datetime.fromtimestamp(run.received, UTC)
             takes.append(Take(run, received, own, typical_value(own.samples), processes, others))
-    return takes[-_RUNS_PER_SIDE:]
+    return takes

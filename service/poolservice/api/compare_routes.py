@@ -13,7 +13,6 @@ from poolservice.browsing import Selection
 from poolservice.catalog import catalog_of
 from poolservice.compare import stored
 from poolservice.comparison import Case, Comparison, Verdict
-from poolservice.errors import InvalidInput
 from poolservice.fields import Name
 from poolservice.run_format import param_text
 from poolservice.status import branch_status
@@ -42,27 +41,21 @@ async def compare(
     offset: Annotated[int, Query(ge=0, description="Cases to skip.")] = 0,
 ) -> Response:
     """Compare a commit, a run or a group with its baseline. Filters on cases leave the summary whole."""
-    machine, device = cases.machine, cases.device
-    if sum(map(bool, (head, run, group))) != 1:
-        raise InvalidInput("head", "give one of `head`, `run` and `group`")
-    if not head and (base or machine or device or base_machine or base_device):
-        raise InvalidInput(
-            "head", "a run or a group has its own base and machine; give `head` to choose them"
-        )
 
     def answer() -> Response:
         with store.reader() as reader:
             catalog = catalog_of(reader, project)
-            if head and (base_machine or base_device):
-                ours = catalog.one_machine(machine, device, "machine")
-                theirs = catalog.one_machine(base_machine or ours.name, base_device, "base_machine")
-                prepared = stored.prepare_machines(catalog, head, base, ours, theirs)
-            elif head:
-                prepared = stored.prepare_commits(catalog, head, base, machine, device)
-            else:
-                prepared = (
-                    stored.prepare_run(catalog, run) if run else stored.prepare_group(catalog, group or "")
-                )
+            prepared = stored.prepare(
+                catalog,
+                head=head,
+                base=base,
+                run=run,
+                group=group,
+                machine=cases.machine,
+                device=cases.device,
+                base_machine=base_machine,
+                base_device=base_device,
+            )
             whole = comparisons.comparison(reader, catalog, *prepared)
         subjects, peers = (_matching(found, cases, verdict) for found in (whole.cases, whole.peers))
         shown = whole.model_copy(update={"cases": subjects[offset:][:limit], "peers": peers[offset:][:limit]})

@@ -11,11 +11,16 @@ _FILTER = re.compile(r"(^| )-k .*", re.DOTALL)
 
 def command_of(case: Case, head: Revision) -> str | None:
     """A run's own command measures the working tree. A change needs both sides, and a fault its commit."""
-    found = _COMMAND.fullmatch(case.reproduce or "")
     is_fault = case.verdict in ("wrong", "failed") and not head.dirty
-    base = head.sha if is_fault else case.base_sha
-    if not (found and base and head.sha) or head.environment or case.base_machine:
-        return case.reproduce
+    base = head.sha if is_fault else None if case.base_machine else case.base_sha
+    return comparing(case.reproduce, base, head)
+
+
+def comparing(command: str | None, base: str | None, head: Revision) -> str | None:
+    """Turn a command of poolbench into one that measures its cases at two commits. Leave any other alone."""
+    found = _COMMAND.fullmatch(command or "")
+    if not (found and base and head.sha) or head.environment:
+        return command
     return _compare(base, head, found["options"])
 
 

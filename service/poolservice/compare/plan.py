@@ -82,13 +82,19 @@ def plan_commit(
     return [plan_machine(catalog, found, head, base) for found in machines]
 
 
-def plan_runs(catalog: Catalog, runs: Sequence[StoredRun]) -> Plan:
+def plan_runs(catalog: Catalog, runs: Sequence[StoredRun], base: str | None = None) -> Plan:
     """Plan for some runs of one tree on one machine, leaving out the commit's others."""
     first = runs[0]
     machine = catalog.machines[first.machine_id]
     if first.side == "head":
+        if base:
+            raise InvalidInput("base", "a paired run has its own base; give `head` to choose another")
         pairs = tuple(Pair(catalog.base_sides[run.name], run) for run in runs)
         return Plan(machine, tuple(runs), baseline=Baseline(pairs[0].base.sha), pairs=pairs)
+    if base:
+        baseline = Baseline(base) if base in catalog.singles[machine.id] else _no_results(base, machine)
+        history = _history(catalog, machine, baseline.sha)
+        return Plan(machine, tuple(runs), tuple(runs), baseline, history, has_default_base=False)
     if first.sha is None or first.environment:
         return Plan(machine, tuple(runs), tuple(runs))
     baseline = _default_baseline(catalog, first.sha, runs, catalog.singles[machine.id], is_dirty=first.dirty)
@@ -128,8 +134,7 @@ def plan_machine(catalog: Catalog, machine: StoredMachine, head: str, base: str 
         baseline, chosen = _default_bases(catalog, machine, head, [p for p in pairs if p.head.sha == head])
     else:
         chosen = tuple(pair for pair in facing if pair.base.sha == base)
-        lack = Baseline(note=f"{base[:7]} has no results on {machine.name} ({machine.device}).")
-        baseline = Baseline(base) if chosen or base in singles else lack
+        baseline = Baseline(base) if chosen or base in singles else _no_results(base, machine)
     plan = Plan(machine, runs, has_default_base=base is None, is_of_commit=True, **_jobs(catalog, runs, head))
     if not unpaired and not chosen:
         # Measured only beside some other commit. Its times can be shown, but not compared.
@@ -139,6 +144,10 @@ def plan_machine(catalog: Catalog, machine: StoredMachine, head: str, base: str 
         return plan._replace(head=(last.head,), baseline=Baseline(note=note))
     history = _history(catalog, machine, baseline.sha) if unpaired else ()
     return plan._replace(head=unpaired, baseline=baseline, history=history, pairs=chosen)
+
+
+def _no_results(base: str, machine: StoredMachine) -> Baseline:
+    return Baseline(note=f"{base[:7]} has no results on {machine.name} ({machine.device}).")
 
 
 def _jobs(catalog: Catalog, runs: Sequence[StoredRun], head: str) -> dict[str, Any]:

@@ -41,6 +41,33 @@ def compare_group(store: Store, project: str, group: str) -> Comparison:
         return carry_out(reader, catalog, *prepare_group(catalog, group))
 
 
+def prepare(
+    catalog: Catalog,
+    *,
+    head: str | None = None,
+    base: str | None = None,
+    run: str | None = None,
+    group: str | None = None,
+    machine: str | None = None,
+    device: str | None = None,
+    base_machine: str | None = None,
+    base_device: str | None = None,
+) -> tuple[Revision, list[Plan]]:
+    """Answer the question of the API and the pages. What it could not honour, it refuses."""
+    if sum(map(bool, (head, run, group))) != 1:
+        raise InvalidInput("head", "give one of `head`, `run` and `group`")
+    if not head:
+        if machine or device or base_machine or base_device:
+            raise InvalidInput("head", "a run or a group has its own machine; give `head` to choose one")
+        sha = catalog.resolve(base, "base") if base else None
+        return prepare_run(catalog, run, sha) if run else prepare_group(catalog, group or "", sha)
+    if base_machine or base_device:
+        ours = catalog.one_machine(machine, device, "machine")
+        theirs = catalog.one_machine(base_machine or ours.name, base_device, "base_machine")
+        return prepare_machines(catalog, head, base, ours, theirs)
+    return prepare_commits(catalog, head, base, machine, device)
+
+
 def prepare_commits(
     catalog: Catalog,
     head: str,
@@ -63,13 +90,13 @@ def prepare_machines(
     return catalog.revision(sha), [plan_across(catalog, sha, base_sha, machine, base_machine)]
 
 
-def prepare_run(catalog: Catalog, run_id: str) -> tuple[Revision, list[Plan]]:
+def prepare_run(catalog: Catalog, run_id: str, base: str | None = None) -> tuple[Revision, list[Plan]]:
     """A run that was too large for one upload is stored in parts, which are judged together."""
     names = () if run_id in catalog.runs else catalog.runs
     parts = {number: catalog.runs[name] for name in names if (number := part_number(name, run_id))}
     first, *others = list(parts.values()) or [catalog.run(run_id)]
     is_part = first.shard_group is not None and not (parts and first.shard_group == run_id)
-    plan = plan_runs(catalog, [first, *others])._replace(is_part=is_part, gaps=_gaps(parts))
+    plan = plan_runs(catalog, [first, *others], base)._replace(is_part=is_part, gaps=_gaps(parts))
     return catalog.revision(first.sha, first), [plan]
 
 
@@ -82,20 +109,22 @@ def _full_name(catalog: Catalog, group: str) -> str:
     return longer[0] if longer else group
 
 
-def prepare_group(catalog: Catalog, group: str) -> tuple[Revision, list[Plan]]:
+def prepare_group(catalog: Catalog, group: str, base: str | None = None) -> tuple[Revision, list[Plan]]:
     group = _full_name(catalog, group)
     shards = [run for run in catalog.runs.values() if run.shard_group == group]
     if not shards:
         raise NotFound("group", f"{group!r} has no run in this project")
 
     def subject_of(run: StoredRun) -> tuple[object, ...]:
-        base = catalog.base_sides.get(run.name)
-        return run.sha, run.dirty, run.environment, base and (base.sha, base.environment)
+        other = catalog.base_sides.get(run.name)
+        return run.sha, run.dirty, run.environment, other and (other.sha, other.environment)
 
     # A group's name may come back, in a later job. The latest is meant.
     shards = [run for run in shards if subject_of(run) == subject_of(shards[-1])]
     machine_ids = dict.fromkeys(run.machine_id for run in shards)
-    plans = [plan_runs(catalog, [run for run in shards if run.machine_id == found]) for found in machine_ids]
+    plans = [
+        plan_runs(catalog, [run for run in shards if run.machine_id == found], base) for found in machine_ids
+    ]
     gaps = _gaps(run.shard for run in shards)
     plans = [plan._replace(is_part=len(plans) > 1, gaps=gaps) for plan in plans]
     return catalog.revision(shards[-1].sha, shards[-1]), plans
