@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from service_kit import add, result, sha, side
 
@@ -9,6 +10,8 @@ from poolservice.archiving import set_archived
 from poolservice.browsing import Selection
 from poolservice.compare import machine_report
 from poolservice.status import branch_status
+from poolservice.status.levels import Levels
+from poolservice.store import open_store
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 GPU = {"name": "gpu"}
@@ -217,3 +220,22 @@ def test_only_the_latest_commit_and_lasting_rises_are_judged_and_each_only_once(
     commits(store, [200], 61)
     branch_status(store, "p")
     assert judged == [sha(41), sha(60), sha(61)]
+
+
+def test_noise_leaves_little_standing_and_skipping_commits_misses_nothing(store, database_url, monkeypatch):
+    rng = np.random.default_rng(0)
+    for n in range(40):
+        # Heavy tails within a run, and a shift of each whole run that its processes cannot show.
+        logs = 0.01 * rng.standard_t(3, (60, 5, 1)) + 0.01 * rng.standard_t(3, (60, 1, 1))
+        logs[:2] += 0.3 * (n >= np.array([3, 25]))[:, None, None]
+        add(
+            store, n, n - 1, [{"name": str(i), "samples": np.exp(own).tolist()} for i, own in enumerate(logs)]
+        )
+    (machine,) = branch_status(store, "p").machines
+    assert {(case.name, case.since.sha) for case in machine.cases if case.since.sha != sha(39)} == {
+        ("0", sha(3)),
+        ("1", sha(25)),
+    }
+    monkeypatch.setattr(Levels, "places_that_rose", lambda _: set(range(40)))
+    with open_store(database_url) as afresh:
+        assert branch_status(afresh, "p").machines[0].cases == machine.cases
