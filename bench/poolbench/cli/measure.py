@@ -148,6 +148,8 @@ def compare(
     from poolbench.tables import Terminal
     from poolbench.workspace import Workspace
     from poolservice.compare.pair import compare_parts
+    from poolservice.compare.report import qualify
+    from poolservice.comparison import Verdict
 
     workspace = Workspace(Path.cwd())
     settings = Settings(suite, filters or (), device, machine, module, timeout, shard)
@@ -169,11 +171,16 @@ def compare(
                 destination = held.enter_context(open_destination(workspace, db, server))
                 runs = rig.measure(job)
         runs = put_in_group(runs, "compare", settings, group)
+        elsewhere: dict[Verdict, int] = {}
         try:
             deliver(workspace, destination, *runs)
+            if runs[0].counts:
+                elsewhere = destination.compare(runs[0]).elsewhere
         finally:
             _save(runs, save)
             comparison = compare_parts(runs)
+            if comparison.outcome == "clean":
+                qualify(comparison, None, elsewhere)
             if as_json:
                 print(comparison.model_dump_json(), flush=True)
             Terminal(stderr=as_json).show_comparison(comparison, everything)
