@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poolservice.analysis import padded
-from poolservice.analysis.judgement import MIN_CHANGE, NEVER_HIDDEN, Floats
+from poolservice.analysis.judgement import MIN_CHANGE, Floats
 from poolservice.status.track import Measured
 
 Ints = NDArray[np.int64]
 
 LEAST_MARGIN = math.log1p(MIN_CHANGE)
 _LEVEL_POINTS = 5
+_DEEPEST_DIP = math.log(1.25)  # A value further than this from those before it is a level of its own.
 _ROUNDING = 1e-4  # Of 32-bit logs.
 _LOG_RANGE = 200.0  # No two logs of samples lie further apart.
 
@@ -66,6 +67,6 @@ class Levels:
         """One lucky value must set no level that is never reached again, so the few before it have a say."""
         earlier = np.maximum(entries[:, None] - np.arange(_LEVEL_POINTS), 0)
         values, last = self._values[earlier], self._values[entries]
-        is_near = np.abs(values - last[:, None]) <= math.log1p(NEVER_HIDDEN)
+        is_near = np.abs(values - last[:, None]) <= _DEEPEST_DIP
         is_own = self._series[earlier] == self._series[entries, None]
         return np.asarray(np.maximum(last, padded.medians(np.where(is_near & is_own, values, np.nan))))
