@@ -33,6 +33,10 @@ def test_an_imported_machine_is_as_old_as_what_it_measured(store, tab, tmp_path)
     expect(machine_row(tab, "linux")).not_to_contain_text("silent")
     expect(tab.locator(".tiles a")).to_have_count(1)
     expect(tab.locator(".tiles a")).to_have_attribute("title", re.compile("on linux"))
+    tab.goto("/series?project=p")
+    expect(tab.locator("#cases tbody tr").last).to_contain_text(
+        re.compile(r"retired-mac\s+2.00 ms\s+idle since")
+    )
 
 
 def test_a_machine_whose_series_are_all_archived_is_not_silent(store, tab, monkeypatch):

@@ -13,19 +13,28 @@ from poolservice.catalog import Catalog
 from poolservice.compare.faults import faults_of
 from poolservice.compare.plan import Point
 from poolservice.run_format import LEAST_SAMPLE, Status
+from poolservice.status.pulse import commit_date
 
 Ids = NDArray[np.int64]  # Of series, in rising order.
 
 COMMITS = 30
 FIRST_FEW = 3  # A change is taken from their median: one noisy first commit must not pass for one.
 NOTABLE = 1.05
+_LEFT_BEHIND_S = 30 * 86400
 
 
-def latest_points(catalog: Catalog, machine_id: int, newest_first: Sequence[str]) -> tuple[Point, ...]:
-    """Return a machine's latest commits on a line, oldest first."""
-    singles = catalog.singles[machine_id]
-    shas = list(islice((sha for sha in newest_first if sha in singles), COMMITS))
-    return tuple(Point(sha, tuple(singles[sha]), catalog.paired_sides(machine_id, sha)) for sha in shas[::-1])
+def latest_points(catalog: Catalog, newest_first: Sequence[str]) -> dict[int, tuple[Point, ...]]:
+    """Return each machine's latest commits on a line, oldest first, unless it has long left them behind."""
+    windows = {}
+    for machine_id, singles in catalog.singles.items():
+        shas = list(islice((sha for sha in newest_first if sha in singles), COMMITS))[::-1]
+        if points := [Point(sha, tuple(singles[sha]), catalog.paired_sides(machine_id, sha)) for sha in shas]:
+            windows[machine_id] = tuple(points)
+    dates = {machine_id: commit_date(catalog, points[-1].runs[0]) for machine_id, points in windows.items()}
+    oldest = max(filter(None, dates.values()), default=0) - _LEFT_BEHIND_S
+    return {
+        machine_id: windows[machine_id] for machine_id, date in dates.items() if (date or oldest) >= oldest
+    }
 
 
 def values_at(scope: Scope, point: Point, ids: Ids) -> Floats:

@@ -41,15 +41,16 @@ _SORT_KEYS: SortKeys[Row] = {"case": lambda row: by_case(row.series), "change": 
 
 def list_page(scope: Scope, address: Filtered, head: str | None) -> Response:
     catalog = scope.catalog
-    known, line = scope.reader.series(catalog.project).all[:], catalog.line(head)
-    windows = {machine_id: latest_points(catalog, machine_id, line) for machine_id in catalog.machines}
+    known, windows = scope.reader.series(catalog.project).all[:], latest_points(catalog, catalog.line(head))
 
     def listing() -> Listing[Row]:
         by_machine = defaultdict(list)
         for series in _listed(scope, known):
             by_machine[series.machine_id].append(series)
         rows = [
-            row for machine_id, own in by_machine.items() for row in _rows(scope, own, windows[machine_id])
+            row
+            for machine_id, own in by_machine.items()
+            for row in _rows(scope, own, windows.get(machine_id, ()))
         ]
         rows.sort(key=lambda row: (_RANKS.get(row.status, 2), -(row.cost or 1)))
         axes = (

@@ -18,11 +18,9 @@ from poolservice.compare.cases import cost_sign
 from poolservice.compare.plan import Point
 from poolservice.measurements import format_change
 from poolservice.run_format import Better, Status
-from poolservice.status.pulse import commit_date
 from poolservice.store.page_queries import subject_ids
 from poolservice.store.records import StoredMachine
 
-_LEFT_BEHIND_S = 30 * 86400
 _MEDIANS_PER_RESULT_READ = 10  # A result's medians cost far less to read than the result.
 
 Window = tuple[StoredMachine, tuple[Point, ...]]
@@ -46,18 +44,8 @@ class OpTrend(NamedTuple):
 
 
 def windows_of(catalog: Catalog) -> list[Window]:
-    """Return each machine's latest commits, oldest first, unless the branch has long left them behind."""
-    windows, dates = [], []
-    for machine in catalog.machines.values():
-        if points := latest_points(catalog, machine.id, catalog.default_line):
-            windows.append((machine, points))
-            dates.append(commit_date(catalog, points[-1].runs[0]))
-    oldest = max(filter(None, dates), default=0) - _LEFT_BEHIND_S
-    return [
-        window
-        for window, date in zip(windows, dates, strict=True)
-        if len(window[1]) > 1 and (date is None or date >= oldest)
-    ]
+    windows = latest_points(catalog, catalog.default_line)
+    return [(catalog.machines[machine_id], points) for machine_id, points in windows.items() if points[1:]]
 
 
 def key_of(catalog: Catalog, windows: Sequence[Window]) -> Hashable:
