@@ -126,7 +126,7 @@ class _Track:
             point = {
                 "commit": self.revisions[place],
                 "status": "wrong" if place in voided else status,
-                "value": values[place] if its_processes else None,
+                "value": values[place] if its_processes and status != "failed" else None,
                 "processes": sorted(its_processes),  # Not in the order in which reruns happened to arrive.
                 "changed_versions": changed,
             }

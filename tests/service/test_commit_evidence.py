@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from service_kit import add, as_run, compare, document, result, sha, side, verdicts
+from service_kit import add, as_run, compare, document, read_history, result, sha, side, verdicts
 
 from poolservice.compare.commands import command_of, settling_command
 from poolservice.compare.pair import compare_pair
@@ -171,3 +171,10 @@ def test_commands_name_the_commit_and_keep_the_suite(store):
     options = "--suite full --device cpu"
     assert command_of(found.cases[0], found.head) == f"poolbench compare {head} {head} {options} -k 'a -k b'"
     assert settling_command(found) == f"poolbench compare {base} {head} {options}"
+
+
+def test_a_history_s_point_has_no_value_while_its_last_run_failed(store):
+    add(store, 1, 0, 100)
+    add(store, 1, 0, [FAILED])
+    (point,) = read_history(store, "p").series[0].points
+    assert (point.status, point.value) == ("failed", None)
