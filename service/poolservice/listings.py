@@ -21,7 +21,9 @@ class Receipt(BaseModel):
 
 class TokenInfo(BaseModel):
     name: str
-    project: str | None = Field(description="null is every project.")
+    project: str | None = Field(
+        description="null is every project, or that the first write is yet to choose one."
+    )
     read_only: bool
 
 

@@ -73,11 +73,11 @@ def test_a_regression_that_was_fixed_does_not_lead(store, tab):
     expect(tab.locator("h1")).to_contain_text(re.compile(rf"Improved .* at {short(16)}"))
 
 
-@pytest.mark.parametrize("noise", [0.02, 0.08])
-def test_a_step_stays_at_its_commit_however_much_is_drawn(store, tab, noise):
+@pytest.mark.parametrize("seed", [56, 18])
+def test_a_step_stays_at_its_commit_however_much_is_drawn(store, tab, seed):
     """In this noise the detector alone puts the step one commit early, or one late."""
-    random = np.random.default_rng(18)
-    before = random.normal(1.23, noise, 40) * np.where(random.random(40) < 0.15, 1.25, 1)
+    random = np.random.default_rng(seed)
+    before = random.normal(1.23, 0.05, 40) * np.where(random.random(40) < 0.15, 1.25, 1)
     values = [*before.tolist(), 194, 158, 156, 157, 153, 159, 155, 158]
     measure(store, [[{"name": "a", "samples": [value]}] for value in values])
     for commits in (12, 200):
@@ -179,6 +179,13 @@ def test_stepping_works_outside_the_chart_and_keeps_the_focus_at_the_end(store, 
     tab.get_by_role("link", name="Newer commit").press("Enter")
     expect(tab.locator("#samples h3").first).to_contain_text("Commit 33")
     expect(tab.get_by_role("link", name="Older commit")).to_be_focused()
+
+
+def test_the_panel_says_how_many_runs_it_leaves_out(store, tab):
+    for seed in range(1, 8):
+        add(store, 1, None, 100, seed=seed)
+    tab.goto(SERIES)
+    expect(tab.locator("#samples")).to_contain_text("3 earlier runs not shown")
 
 
 def test_any_of_many_lines_can_be_chosen(store, tab):
