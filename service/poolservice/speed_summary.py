@@ -41,7 +41,7 @@ def summary_of(cases: Sequence[CaseSpeed]) -> SpeedSummary:
         )
     if figures:
         without = f", without {counted(tiny, 'tiny case')}" if 0 < tiny < len(timed) else ""
-        notes.append(f"Geometric means{without}.")
+        notes.append(f"These are geometric means{without}.")
     if 0 < len(over_torch) < len(timed):
         notes.append(f"No time of torch for {counted(len(timed) - len(over_torch), 'other case')}.")
     headline = "; ".join(parts)

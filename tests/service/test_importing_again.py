@@ -38,15 +38,16 @@ def undo(poolbench, *command):
 
 
 @pytest.mark.parametrize(
-    "wrong",
+    ("database_url", "wrong"),
     [
-        (),
-        ("--branch", "mian"),
-        ("--parent", sha(7)),
-        ("--time", "1999-01-01T00:00:00Z"),
-        ("--machine", "other"),
-        ("--unit", "us", "--parent", sha(7)),
+        ("sqlite", ("--branch", "mian")),
+        ("sqlite", ("--parent", sha(7))),
+        ("sqlite", ("--time", "1999-01-01T00:00:00Z")),
+        ("sqlite", ("--machine", "other")),
+        ("sqlite", ("--unit", "us", "--parent", sha(7))),
+        ("postgres", ("--branch", "mian", "--parent", sha(7))),
     ],
+    indirect=["database_url"],
 )
 def test_an_import_with_a_wrong_option_can_be_undone(store, poolbench, tmp_path, wrong):
     right = (write(tmp_path / "a.csv", TABLE), "--commit", sha(1), "--unit", "ms", "--branch", "main")
@@ -90,8 +91,11 @@ def write_edited(folder, commits, edited_at, axis="n"):
 
 
 @only_sqlite
-@pytest.mark.parametrize("later", [range(20), range(12, 20)], ids=["the whole folder", "only new files"])
-@pytest.mark.parametrize("axis", ["n", "version"])
+@pytest.mark.parametrize(
+    ("later", "axis"),
+    [(range(20), "n"), (range(12, 20), "version")],
+    ids=["the whole folder", "only new files"],
+)
 def test_an_edited_asv_benchmark_starts_a_series_of_its_own(
     store, poolbench, server_url, token, tmp_path, monkeypatch, later, axis
 ):

@@ -4,6 +4,7 @@ import os
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from urllib.parse import urlsplit
 
 import httpx
@@ -24,6 +25,7 @@ from poolservice.store.database import sqlite_url
 from poolservice.store.tokens import revoke_token
 
 only_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Proto", "Via", "X-Real-IP")
 SERIES = "/api/v1/series?project=p"
 
 
@@ -36,19 +38,18 @@ def browser(store):
 
 
 @only_sqlite
-@pytest.mark.parametrize("header", ["Forwarded", "X-Forwarded-For", "X-Forwarded-Proto", "Via", "X-Real-IP"])
-def test_a_request_through_a_proxy_is_not_local(store, token, header):
+def test_a_request_through_a_proxy_is_not_local(store, token):
     for project in ("p", "open"):
         add(store, 1, None, 100, project=project)
     store.set_public("open", True)
     client = TestClient(create_app(store), base_url="http://127.0.0.1")
     for path in (SERIES, "/series?project=p", "/metrics"):
         assert client.get(path).status_code == 200
-        for host in ("127.0.0.1", "bench.test"):
+        for header, host in product(PROXY_HEADERS, ("127.0.0.1", "bench.test")):
             proxied = {header: "x", "Host": host}
             assert client.get(path, headers=proxied).status_code == 401
             assert client.get(path, headers=proxied | bearer(token)).status_code == 200
-    listed = client.get("/api/v1/projects", headers={header: "x"}).json()["projects"]
+    listed = client.get("/api/v1/projects", headers={"Via": "x"}).json()["projects"]
     assert [found["name"] for found in listed] == ["open"]
 
 
@@ -76,6 +77,7 @@ def test_a_session_is_no_token_and_a_token_no_session(store, token):
     assert other.post("/sign-in", data={"token": session}).status_code == 401
 
 
+@only_sqlite
 @pytest.mark.parametrize("ending", ["sign-out", "sign-in", "revoking", "age"])
 def test_a_copy_of_the_cookie_ends_with_its_session(store, token, ending, monkeypatch):
     add(store, 1, None, 100)

@@ -117,7 +117,7 @@ def forget_deleted(database: Database, project: str, run: str, sha: str | None) 
             sa.update(runs).where(own, runs.c.name == run, _IS_DELETED), {"name": f"deleted-{new_stamp():x}"}
         )
         query = sa.select(runs.c.id, _IS_DELETED).where(own, runs.c.sha == sha)
-        is_deleted: dict[int, bool] = dict(connection.execute(query).tuples().all())
+        is_deleted: dict[int, bool] = dict(connection.execute(query).all())
         if is_deleted and all(is_deleted.values()):
             told = schema.commits.c.told_by.in_([_TOLD_BY_AN_IMPORT, *is_deleted])
             connection.execute(
