@@ -11,7 +11,7 @@ RUN apt-get update \
     && useradd --create-home runner
 RUN python -m venv /opt/poolbench && pip install torch==2.13.0
 COPY . /src
-RUN pip install "/src[cuda,inspect]"
+RUN pip install "/src[inspect]"
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER runner
 WORKDIR /home/runner

@@ -2,8 +2,6 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
-# A machine with a GPU also gets nvcc, in case it has no CUDA toolkit.
-RUN_EXTRAS := $(if $(shell command -v nvidia-smi),[cuda])
 
 .PHONY: run test pytest lint gpu-check gpu-sweep
 
@@ -37,7 +35,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install $(TORCH) -e '.$(RUN_EXTRAS)'
+	$(BIN)/pip install $(TORCH) -e .
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/pip

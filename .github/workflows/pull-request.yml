@@ -43,7 +43,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: make .venv/installed && .venv/bin/pip install -e '.[cuda,inspect]'
+      - run: make .venv/installed && .venv/bin/pip install -e '.[inspect]'
       # HEAD is the merge commit, so its first parent is the target.
       - name: Look for new spills and narrower loads
         shell: bash

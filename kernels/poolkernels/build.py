@@ -35,6 +35,7 @@ class Target:
     suffix: str = ".so"
     libraries: Sequence[str] = ()
     roots: Sequence[Path] = (CSRC,)
+    scripts: Sequence[Path] = ()  # `compile` finds a copy of each in its folder
 
 
 def cache_folder() -> Path:
@@ -45,7 +46,7 @@ def cache_folder() -> Path:
 
 def build(target: Target) -> Path:
     """Return the path of the built product."""
-    files = _with_includes(target)
+    files = _with_includes(target) | {path.name: path.read_text(encoding="utf-8") for path in target.scripts}
     rules = _ninja_rules(target)
     digest = hashlib.sha256(repr((sorted(files.items()), rules, target.identity)).encode()).hexdigest()
     product = cache_folder() / f"{digest[:24]}{target.suffix}"

@@ -1,4 +1,4 @@
-"""Name and build the CUDA kernels that calls would launch. Needs nvcc, but no GPU."""
+"""Name and build the CUDA kernels that calls would launch. Needs no GPU."""
 
 import ctypes
 import os

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from poolkernels.build import Target
-from poolkernels.toolchain import cuda_compiler, host_compiler
+from poolkernels.toolchain import cuda_library, host_compiler
 
 _SHARED_OBJECT = ("-std=c++20", "-fPIC", "-fvisibility=hidden")
 _CPU_FLAGS = (
@@ -59,20 +59,14 @@ def cpu_library(family: str, element: str) -> Target:
 
 
 def cuda_launcher() -> Target:
-    nvcc = cuda_compiler()
-    # The nvcc from PyPI looks for its runtime in lib64, and ships it in lib.
-    flags = (
-        "-std=c++20",
-        "-O2",
-        "-Xcompiler=-fPIC,-fvisibility=hidden",
-        f"-L{Path(nvcc.command[0]).parents[1]}/lib",
-    )
+    compiler, runtime = host_compiler(), cuda_library("cudart")
     return Target(
         label="the CUDA launcher",
         units={"launcher.cpp": including("cuda/runtime.cpp", *CUDA_LAUNCH_SOURCES)},
-        compile=(*nvcc.command, *flags, "-shared"),
-        link=None,
-        identity=nvcc.identity + host_compiler().identity,
+        compile=(*compiler.command, *_SHARED_OBJECT, "-O2", "-c"),
+        link=(*compiler.command, "-shared", "-Wl,--no-undefined"),
+        libraries=(str(runtime),),
+        identity=compiler.identity,
     )
 
 
@@ -88,14 +82,17 @@ def cuda_planner() -> Target:
 
 
 def cuda_kernel(source: str, kernel: str, architecture: str) -> Target:
-    nvcc = cuda_compiler()
+    nvrtc = cuda_library("nvrtc")
+    options = ("-std=c++20", f"-arch={architecture}", "-default-device")
     return Target(
         label=f"the CUDA kernel {kernel} for {architecture}",
         units={"kernel.cu": kernel_unit(source, kernel)},
-        compile=(*nvcc.command, "-std=c++20", f"-arch={architecture}", "-cubin"),
+        compile=(sys.executable, "-IS", "nvrtc.py", str(nvrtc), *options),
         link=None,
-        identity=nvcc.identity,
+        # Each release of the library has the same name, and its own size.
+        identity=str(nvrtc.stat().st_size),
         suffix=".cubin",
+        scripts=(Path(__file__).with_name("nvrtc.py"),),
     )
 
 

@@ -1,20 +1,25 @@
-"""Find the compilers, or say what to install."""
+"""Find the compilers and the CUDA runtime, or say what to install."""
 
+import ctypes
 import os
 import re
 import shlex
 import shutil
 import subprocess
-import sysconfig
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Literal
+
+import torch
 
 from poolkernels.build import BuildError
 
 _OLDEST_GCC = 11
-# The first toolkit whose runtime can load a cubin.
+# The first whose runtime can load a cubin.
 _OLDEST_CUDA = (12, 8)
+_RTLD_DI_ORIGIN, _PATH_MAX = 6, 4096  # From dlfcn.h and limits.h.
 
 
 @dataclass(frozen=True)
@@ -44,26 +49,30 @@ def host_compiler() -> Compiler:
 
 
 @cache
-def cuda_compiler() -> Compiler:
-    home = os.environ.get("CUDA_HOME")
-    from_pip = f"{sysconfig.get_path('purelib')}/nvidia/cu13/bin"
-    folders = (
-        f"{home}/bin" if home else os.pathsep.join([*os.get_exec_path(), "/usr/local/cuda/bin", from_pip])
+def cuda_library(name: Literal["nvrtc", "cudart"]) -> Path:
+    """Return torch's own copy, which suits its driver. Beside a CPU build of torch, take NVIDIA's wheel."""
+    if torch.version.cuda is None:
+        return _from_wheel(name)
+    major, minor = map(int, torch.version.cuda.split(".")[:2])
+    if (major, minor) < _OLDEST_CUDA:
+        raise BuildError(
+            f"poolkernels needs a torch built for CUDA {_OLDEST_CUDA[0]}.{_OLDEST_CUDA[1]} or newer, "
+            f"and this one is for {torch.version.cuda}."
+        )
+    file, folder = f"lib{name}.so.{major}", ctypes.create_string_buffer(_PATH_MAX)
+    # Importing torch has loaded it, so its name is enough.
+    ctypes.CDLL(None).dlinfo(ctypes.c_void_p(ctypes.CDLL(file)._handle), _RTLD_DI_ORIGIN, folder)
+    return Path(os.fsdecode(folder.value), file).resolve()
+
+
+def _from_wheel(name: str) -> Path:
+    for folder in sys.path:
+        if (library := Path(folder, f"nvidia/cu13/lib/lib{name}.so.13")).exists():
+            return library.resolve()
+    raise BuildError(
+        f"poolkernels needs lib{name} for its CUDA kernels, and a CPU build of torch does not bring it. "
+        "Install poolbench with its [inspect] extra."
     )
-    nvcc = shutil.which("nvcc", path=folders)
-    advice = (
-        f"Install the CUDA toolkit, {_OLDEST_CUDA[0]}.{_OLDEST_CUDA[1]} or newer "
-        "(https://developer.nvidia.com/cuda-downloads), and put nvcc on PATH or set CUDA_HOME; "
-        "or, beside a CUDA 13 build of torch, install poolbench with its [cuda] extra."
-    )
-    if nvcc is None:
-        where = f"in {Path(home, 'bin')}" if home else "on PATH or in /usr/local/cuda/bin"
-        raise BuildError(f"poolkernels needs nvcc for CUDA tensors, and found none {where}. {advice}")
-    version = _output(nvcc, "--version")
-    release = re.search(r"release (\d+)\.(\d+)", version)
-    if release is None or (int(release[1]), int(release[2])) < _OLDEST_CUDA:
-        raise BuildError(f"{nvcc} is too old for poolkernels:\n{version}{advice}")
-    return Compiler((str(Path(nvcc).absolute()),), version)
 
 
 def _output(*command: str) -> str:

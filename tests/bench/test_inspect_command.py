@@ -3,11 +3,10 @@
 import shlex
 
 import pytest
+from cuda_toolkit import NVCC
 from scratch_project import HEADER, VIRTUAL_CLOCK, Project, pooling_kernel, pooling_suite
 
-from poolkernels.toolchain import cuda_compiler
-
-NVCC = f"{shlex.join(cuda_compiler().command)} -arch=sm_90 -cubin"
+COMPILE = f"{shlex.quote(NVCC)} -arch=sm_90 -cubin"
 KERNEL = """
 struct alignas({alignment}) {name}_t {{ float at[4]; }};
 __global__ void __launch_bounds__(1024, 2) {name}(const {name}_t* in, float* out) {{
@@ -38,7 +37,7 @@ def kernel(name="peaks", alignment=16, held=2):
 
 def project_with(folder, source, ops):
     project = Project(folder)
-    config = f'{HEADER}build = "{NVCC} kernels.cu"\n{pooling_suite([1, 2])}'
+    config = f'{HEADER}build = "{COMPILE} kernels.cu"\n{pooling_suite([1, 2])}'
     files = {"poolbench.toml": config, "clock.py": VIRTUAL_CLOCK, ".gitignore": "*.cubin\n"}
     project.commit(files | {"kernels.cu": source, "ops.py": ops})
     return project

@@ -7,12 +7,13 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from cuda_toolkit import NVCC
 
 from poolbench.errors import ToolError
 from poolbench.inspection import occupancy
 from poolbench.inspection.binaries import binaries_under
 from poolbench.inspection.collecting import of_files
-from poolkernels.toolchain import cuda_compiler, host_compiler
+from poolkernels.toolchain import host_compiler
 from poolservice.compare.kernels import kernel_changes, summarise
 
 SOURCE = """
@@ -51,7 +52,7 @@ def nvcc(folder, name, *options, source=SOURCE, factor=3):
     folder.mkdir(exist_ok=True)
     unit = folder / f"{folder.name}.cu"
     unit.write_text(source)
-    command = [*cuda_compiler().command, f"-DFACTOR={factor}", *options, unit, "-o", folder / name]
+    command = [NVCC, f"-DFACTOR={factor}", *options, unit, "-o", folder / name]
     return subprocess.run(command, check=True, capture_output=True, text=True).stderr
 
 
@@ -159,7 +160,7 @@ int main() {
 
 def test_occupancy_is_that_of_nvidias_calculator(tmp_path):
     (tmp_path / "calculator.cpp").write_text(CALCULATOR)
-    compile = [*cuda_compiler().command, "-cudart=none", "-c", "calculator.cpp"]
+    compile = [NVCC, "-cudart=none", "-c", "calculator.cpp"]
     for command in (compile, [*host_compiler().command, "calculator.o"]):
         subprocess.run(command, cwd=tmp_path, check=True)
     draw = random.Random(1).randint
@@ -191,7 +192,7 @@ def test_the_most_warps_are_those_that_ptxas_allows(tmp_path, capability):
     def is_refused(blocks):
         entry = f".entry k() .maxntid 512 .minnctapersm {blocks} {{ ret; }}"
         (tmp_path / "k.ptx").write_text(f".version 9.0\n.target sm_{capability}\n.address_size 64\n{entry}")
-        command = [*cuda_compiler().command, f"-arch=sm_{capability}", "-cubin", Path("k.ptx")]
+        command = [NVCC, f"-arch=sm_{capability}", "-cubin", Path("k.ptx")]
         return "out of range" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
 
     blocks = occupancy.MULTIPROCESSORS[capability].warps // 16

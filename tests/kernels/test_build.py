@@ -142,30 +142,50 @@ def test_a_compiler_may_be_named_by_a_relative_path(target, monkeypatch, tmp_pat
     assert answer(replace(target, compile=(*command, "-fPIC", "-shared"), link=None)) == 1
 
 
-def test_a_missing_or_old_nvcc_says_what_to_install(monkeypatch, tmp_path):
-    find = toolchain.cuda_compiler.__wrapped__
-    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    with pytest.raises(BuildError, match=f"needs nvcc.*{tmp_path}/bin.*Install the CUDA toolkit"):
-        find()
-    script(tmp_path / "bin/nvcc", "echo 'Cuda compilation tools, release 11.8, V11.8.89'")
-    with pytest.raises(BuildError, match=r"(?s)too old.*11\.8.*Install the CUDA toolkit, 12\.8 or newer"):
-        find()
-    nvcc = script(tmp_path / "bin/nvcc", "echo 'Cuda compilation tools, release 12.10, V12.10.1'")
-    assert find().command == (nvcc,)
+def test_a_missing_nvrtc_or_an_old_cuda_says_what_to_install(monkeypatch):
+    find = toolchain.cuda_library.__wrapped__
+    monkeypatch.setattr(torch.version, "cuda", "12.6")
+    with pytest.raises(BuildError, match=r"built for CUDA 12\.8 or newer, and this one is for 12\.6"):
+        find("nvrtc")
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(sys, "path", [])
+    with pytest.raises(BuildError, match=r"needs libnvrtc.*\[inspect\] extra"):
+        find("nvrtc")
 
 
-def test_a_kernel_that_cannot_be_built_fails_its_call_and_is_tried_again(monkeypatch):
-    def no_compiler(*_):
-        raise BuildError("install a compiler")
+def test_beside_a_cuda_build_of_torch_the_loaded_runtime_is_taken(monkeypatch):
+    runtime = toolchain.cuda_library("cudart")
+    ctypes.CDLL(runtime)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(sys, "path", [])
+    assert toolchain.cuda_library.__wrapped__("cudart") == runtime
 
-    input = torch.ones(1, 2)
-    # A new thread has not looked up any kernels yet.
-    with ThreadPoolExecutor(1) as thread:
-        with monkeypatch.context() as patch:
-            patch.setattr(targets, "requested", no_compiler)
-            with pytest.raises(RuntimeError, match="install a compiler"):
-                thread.submit(poolkernels.max_pool1d, input, 2).result()
-        assert thread.submit(poolkernels.max_pool1d, input, 2).result().item() == 1
+
+def test_a_cuda_kernel_needs_no_toolkit_and_its_errors_are_shown(cache, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert (
+        build(targets.cuda_kernel("cuda/gather.cu", "Gather<float>", "sm_90")).read_bytes()[:4] == b"\x7fELF"
+    )
+    with pytest.raises(BuildError, match='identifier "nothing" is undefined'):
+        build(targets.cuda_kernel("cuda/gather.cu", "Gather<nothing>", "sm_90"))
+
+
+def test_a_failed_kernel_build_is_tried_again_and_a_new_thread_builds_nothing():
+    code = """
+import concurrent.futures, pytest, torch, poolkernels
+def no_compiler(*_):
+    raise poolkernels.BuildError("install a compiler")
+def pool():
+    return poolkernels.max_pool1d(torch.ones(1, 2), 2).item()
+working, poolkernels.targets.requested = poolkernels.targets.requested, no_compiler
+with pytest.raises(RuntimeError, match="install a compiler"):
+    pool()
+poolkernels.targets.requested = working
+print(pool())
+poolkernels.targets.requested = no_compiler
+print(concurrent.futures.ThreadPoolExecutor().submit(pool).result())
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1.0", "1.0"]
 
 
 def test_ctrl_c_during_a_kernel_build_is_not_swallowed():

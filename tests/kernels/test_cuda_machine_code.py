@@ -1,16 +1,19 @@
-"""Compile the CUDA code with nvcc and read the result. Needs no GPU."""
+"""Compile the CUDA code with NVRTC and read the result. Needs no GPU."""
 
 import ctypes
 import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
+from cuda_toolkit import TOOLKIT
 
 from poolbench.inspection.collecting import of_files
 from poolkernels import targets
 from poolkernels.build import CSRC, build
+from poolkernels.toolchain import cuda_library, host_compiler
 from poolservice.kernel_facts import KernelFacts
 
 
@@ -70,5 +73,63 @@ def test_no_kernel_uses_atomics():
 
 
 def test_the_launcher_links_against_the_cuda_runtime():
+    ctypes.CDLL(cuda_library("cudart"))  # As a CUDA build of torch does.
     launcher = ctypes.CDLL(build(targets.cuda_launcher()))
     assert all(hasattr(launcher, name) for name in ("run_pool", "run_extremum", "tuning"))
+
+
+def run_on_host(text, folder):
+    (folder / "main.cpp").write_text(text)
+    options = ["-std=c++20", f"-I{CSRC}", f"-I{TOOLKIT}/include", "-Wno-invalid-offsetof"]
+    subprocess.run([*host_compiler().command, *options, "main.cpp"], cwd=folder, check=True)
+    return subprocess.check_output([folder / "a.out"], text=True)
+
+
+AGREEMENT = """
+#include <cstdio>
+#include <type_traits>
+#include <cuda_runtime_api.h>
+#include "cuda/runtime_api.h"
+using namespace pool::cudart;
+
+template <class A, class B> constexpr bool alike = std::is_same_v<A, B>;
+template <class A, class B> requires std::is_enum_v<B> constexpr bool alike<A, B> = sizeof(A) == sizeof(B);
+template <class A, class B> constexpr bool alike<A*, B*> = alike<A, B>;
+template <> constexpr bool alike<Dim3, dim3> = sizeof(Dim3) == sizeof(dim3);
+template <class R, class... A, class S, class... B> constexpr bool agree(R (*)(A...), S (*)(B...)) {
+  return alike<R, S> && (alike<A, B> && ...);
+}
+static_assert(int(kComputeCapabilityMajor) == cudaDevAttrComputeCapabilityMajor && cudaSuccess == 0);
+static_assert(int(kComputeCapabilityMinor) == cudaDevAttrComputeCapabilityMinor);
+"""
+
+
+def test_our_declarations_of_the_runtime_agree_with_nvidias_header(tmp_path):
+    calls = re.findall(r'(\w+)\([^()]*\)\s+asm\("(\w+)"\)', (CSRC / "cuda/runtime_api.h").read_text())
+    prints = "".join(f'printf("%d", std::bool_constant<agree({a}, {b})>::value);' for a, b in calls)
+    assert run_on_host(f"{AGREEMENT}int main() {{ {prints} }}", tmp_path) == "1" * 7
+
+
+PARAMS = {
+    "SlidingParams": "rows_are_planes",
+    "ReduceParams<int32_t>": "width_bits",
+    "ReduceParams<int64_t>": "width_bits",
+    "ColumnsParams": "block_rows",
+    "ScatterParams": "overlaps",
+    "GatherParams": "elements",
+    "ExtremumParams<int32_t, 3>": "packs",
+}
+
+
+def test_the_launcher_and_the_kernels_lay_their_parameters_out_alike(tmp_path):
+    """g++ builds one and NVRTC the other, and a base class's padding is where compilers can differ."""
+    sizes = [f"sizeof({name})" for name in PARAMS]
+    sizes += [f"size_t(__INTADDR__(&static_cast<{name}*>(0)->{last}))" for name, last in PARAMS.items()]
+    header = '#include "cuda/params.h"\nusing namespace pool;\n'
+    prints = "".join(f'printf("%zu ", {size});' for size in sizes)
+    on_host = run_on_host(
+        f"#include <cstdio>\n#define __INTADDR__\n{header}int main() {{{prints}}}", tmp_path
+    )
+    checks = "".join(f"static_assert({a} == {b});" for a, b in zip(sizes, on_host.split(), strict=True))
+    target = targets.cuda_kernel("cuda/gather.cu", "Gather<float>", "sm_90")
+    assert build(replace(target, units={"kernel.cu": header + checks})).exists()

@@ -69,7 +69,9 @@ class Host {
 
 }  // namespace pool
 
+#ifndef __CUDACC__
 // A backend library exports one or both of these, and reports a failure by throwing.
 #define POOL_EXPORT extern "C" __attribute__((visibility("default")))
 POOL_EXPORT void run_pool(const pool::PoolCall& call, pool::Host& host);
 POOL_EXPORT void run_extremum(const pool::ExtremumCall& call, pool::Host& host);
+#endif

@@ -1,7 +1,21 @@
 // Element types, and the wider types that they are compared and added in. Shared by host and device.
 #pragma once
 
+#ifdef __CUDACC_RTC__
+// NVRTC has no standard headers.
+using int8_t = signed char;
+using uint8_t = unsigned char;
+using int16_t = short;
+using uint16_t = unsigned short;
+using int32_t = int;
+using uint32_t = unsigned;
+using int64_t = long;
+using uint64_t = unsigned long;
+using uintptr_t = uint64_t;
+#define __builtin_memcpy memcpy
+#else
 #include <stdint.h>
+#endif
 
 #ifdef __CUDACC__
 #define POOL_INLINE __host__ __device__ __forceinline__

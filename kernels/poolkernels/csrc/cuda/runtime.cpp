@@ -1,41 +1,31 @@
-// Loads kernels and launches them with the CUDA runtime. The tests replace this file with an emulator.
-#include <cuda_runtime_api.h>
-
-#include <map>
-#include <mutex>
+// Loads kernels and launches them with torch's own CUDA runtime. The tests replace this file with an emulator.
 #include <stdexcept>
-#include <unordered_map>
 
+#include "core/found_once.h"
 #include "cuda/launch.h"
+#include "cuda/runtime_api.h"
 
 namespace pool {
 namespace {
 
-void check(cudaError_t status, const Launch& launch) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();
-  throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status) + ", in poolkernels' " +
+void check(cudart::Error status, const Launch& launch) {
+  if (status == 0) return;
+  cudart::get_last_error();  // Or torch would report it again, as its own.
+  throw std::runtime_error(std::string("CUDA error: ") + cudart::error_string(status) + ", in poolkernels' " +
                            launch.kernel);
 }
 
 // The kernel is compiled for exactly this device's architecture.
-cudaKernel_t load(Host& host, const Launch& launch, int device) {
+cudart::Kernel load(Host& host, const Launch& launch, int device) {
   int major = 0, minor = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device), launch);
-  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device), launch);
+  check(cudart::device_attribute(&major, cudart::kComputeCapabilityMajor, device), launch);
+  check(cudart::device_attribute(&minor, cudart::kComputeCapabilityMinor, device), launch);
   const std::string target = std::string("kernel ") + launch.source + " sm_" + std::to_string(major * 10 + minor);
-  const std::string path = host.build(target.c_str(), launch.kernel.c_str());
-
-  // Locked only now: the builder waits for Python's lock, whose holder may be waiting here.
-  static std::mutex mutex;
-  static std::map<std::string, cudaKernel_t> loaded;
-  const std::lock_guard lock(mutex);
-  cudaKernel_t& kernel = loaded[path];
-  if (!kernel) {
-    cudaLibrary_t library;
-    check(cudaLibraryLoadFromFile(&library, path.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0), launch);
-    check(cudaLibraryEnumerateKernels(&kernel, 1, library), launch);
-  }
+  const char* path = host.build(target.c_str(), launch.kernel.c_str());
+  cudart::Library library;
+  cudart::Kernel kernel;
+  check(cudart::load_library(&library, path, nullptr, nullptr, 0, nullptr, nullptr, 0), launch);
+  check(cudart::enumerate_kernels(&kernel, 1, library), launch);
   return kernel;
 }
 
@@ -44,13 +34,11 @@ cudaKernel_t load(Host& host, const Launch& launch, int device) {
 void start(Host& host, const Launch& launch, const void* params) {
   if (launch.blocks > INT32_MAX) throw std::runtime_error("the tensor needs more than 2^31 blocks of " + launch.kernel);
   int device = 0;
-  check(cudaGetDevice(&device), launch);
-  thread_local std::map<int, std::unordered_map<std::string, cudaKernel_t>> kernels;
-  cudaKernel_t& kernel = kernels[device][launch.kernel];
-  if (!kernel) kernel = load(host, launch, device);
+  check(cudart::get_device(&device), launch);
+  const auto kernel = found_once(std::pair(device, launch.kernel), [&] { return load(host, launch, device); });
   void* arguments[] = {const_cast<void*>(params)};
-  check(cudaLaunchKernel(kernel, dim3(unsigned(launch.blocks), launch.parts), dim3(launch.threads), arguments, 0,
-                         static_cast<cudaStream_t>(host.stream())),
+  check(cudart::launch_kernel(kernel, {unsigned(launch.blocks), unsigned(launch.parts)}, {unsigned(launch.threads)},
+                              arguments, 0, static_cast<cudart::Stream>(host.stream())),
         launch);
 }
 

@@ -10,11 +10,11 @@
 #include <dlfcn.h>
 
 #include <csignal>
-#include <map>
 #include <string>
 #include <tuple>
 #include <vector>
 
+#include "core/found_once.h"
 #include "ops/ops.h"
 
 namespace pool {
@@ -76,14 +76,11 @@ class TorchHost final : public Host {
 
 template <class Call>
 void run_family(c10::Device device, const char* family, const char* entry, const Call& call) {
-  // A table for each thread needs no lock, and a lock held while the builder waits for Python's could deadlock.
-  thread_local std::map<std::tuple<c10::DeviceType, const char*, const char*>, void*> entries;
   TorchHost host(device);
-  void*& found = entries[{device.type(), family, call.type.name}];
-  if (!found) {
+  void* found = found_once(std::tuple(device.type(), family, call.type.name), [&] {
     const std::string target = std::string(device.is_cuda() ? "cuda " : device.is_meta() ? "plan " : "cpu ") + family;
-    found = symbol(host.build(target.c_str(), call.type.name), entry, RTLD_LOCAL);
-  }
+    return symbol(host.build(target.c_str(), call.type.name), entry, RTLD_LOCAL);
+  });
   reinterpret_cast<void (*)(const Call&, Host&)>(found)(call, host);
 }
 
