@@ -21,6 +21,7 @@ _SETTINGS = (
     "parts",
     "general_only",
     "wide_indices",
+    "exact",
     "bands",
     "shifts",
 )
@@ -29,7 +30,8 @@ _SETTINGS = (
 @cache
 def _live_settings(target: str) -> "ctypes.Array[ctypes.c_int64]":
     launcher = ctypes.CDLL(str(build(targets.requested(target, ""))))
-    return (ctypes.c_int64 * len(_SETTINGS)).in_dll(launcher, "tuning")
+    launcher.own_tuning.restype = ctypes.c_void_p
+    return (ctypes.c_int64 * len(_SETTINGS)).from_address(launcher.own_tuning())
 
 
 @contextmanager

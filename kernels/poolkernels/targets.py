@@ -65,7 +65,7 @@ def cuda_launcher() -> Target:
         units={"launcher.cpp": including("cuda/runtime.cpp", *CUDA_LAUNCH_SOURCES)},
         compile=(*compiler.command, *_SHARED_OBJECT, "-O2", "-c"),
         link=(*compiler.command, "-shared", "-Wl,--no-undefined"),
-        libraries=(str(runtime),),
+        libraries=(str(runtime), "-Xlinker", f"-rpath={runtime.parent}"),
         identity=compiler.identity,
     )
 

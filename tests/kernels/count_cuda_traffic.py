@@ -41,7 +41,7 @@ def copy_unrolled(folder):
     """Respell the pragma that g++ would ignore, and make it inline lambdas as nvcc does."""
     (folder / "cuda").mkdir()
     for source in (CSRC / "cuda").glob("*.cu*"):
-        text = source.read_text().replace("#pragma unroll", "#pragma GCC unroll 1024")
+        text = source.read_text().replace("#pragma unroll\n", "#pragma GCC unroll 1024\n")
         text = re.sub(r"(\[&\](?:<[^>]*>)?\([^)]*\))", r"\1 __attribute__((always_inline))", text)
         (folder / "cuda" / source.name).write_text(text)
 

@@ -14,8 +14,6 @@ from poolkernels.toolchain import host_compiler
 
 SANITIZED = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-sanitize=vptr", "-g1")
 
-requested = []
-
 
 def environment():
     def library(name):
@@ -53,7 +51,6 @@ def kernel_target(source, kernel, options, roots):
 
 
 def emulated(roots, target, variant):
-    requested.append(variant)
     match target.split():
         case ["kernel", source]:
             return kernel_target(source, variant, ("-O0", *SANITIZED), roots)
@@ -63,11 +60,6 @@ def emulated(roots, target, variant):
 
 def pytest_addoption(parser):
     parser.addoption("--planted", type=Path, action="append", default=[], help="sources that replace ours")
-
-
-def pytest_terminal_summary(terminalreporter):
-    for variant in requested:
-        terminalreporter.line(f"ran {variant}")
 
 
 def pytest_configure(config):

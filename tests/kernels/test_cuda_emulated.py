@@ -27,8 +27,8 @@ def assert_all_pass(result):
 
 
 SLIDING_VARIANTS = [
-    "Average,Positions::None,true",
-    "Average,Positions::None,false",
+    "Average.*,true>$",  # one divisor
+    "Average.*,false>$",
     "Max,Positions::Taps",
     "Max,Positions::Indices",
     "Access<true,8",  # channel packs
@@ -37,25 +37,28 @@ SLIDING_VARIANTS = [
     r"Access<false,1,1,\d,false",  # single elements
     r"Access<false,1,1,\d,true",  # shifted words
     r"Access<false,.*,true>,",  # bands
+    "#1",
+    "#2",
 ]
 GENERAL_VARIANTS = [
-    "int64_t,Bundle",
+    "int64_t",
     "Bundle<0",
     "Bundle<3",
     r"Bundle<\d,true",
-    r"Bundle<\d,\w+,[2-8],1,1>",
-    r"Bundle<\d,\w+,\d+,8,1>",
-    r"Bundle<\d,\w+,\d+,1,8>",
+    r"Bundle<\d,\w+,[2-8],1,1,",
+    r"Bundle<\d,\w+,\d+,8,1,",
+    r"Bundle<\d,\w+,\d+,1,8,",
+    r"Bundle<\d,\w+,\d+,1,4,",
 ]
 VARIANTS = [
     *(f"Sliding{way}<.*{variant}" for way in ("Forward", "Backward") for variant in SLIDING_VARIANTS),
     *(f"{kernel}<.*{variant}" for kernel in ("Reduce", "Spread") for variant in GENERAL_VARIANTS),
     "SlidingForward<.*Max,Positions::None",
     *(f"{kernel}<.*{rule}" for kernel in ("Columns", "ShortRows") for rule in ("Max", "Average")),
-    "Scatter<.*Taps",
-    "Scatter<.*Indices",
-    "Reduce<.*Max.*,true>$",
-    "Reduce<.*Average.*,true>$",
+    "Columns<.*#0",
+    "Columns<.*#1",
+    "Scatter<.*,2>",
+    "Scatter<.*,3>",
     *(
         rf"Extremum<\w+,{backward},{variant}"
         for backward in ("true", "false")
@@ -64,10 +67,18 @@ VARIANTS = [
 ]
 
 
+def variants_run(output):
+    """Yield a kernel's name up to its variants, the number of the one that ran, and that variant."""
+    for number, kernel in re.findall(r"^ran variant (\d+) of (.*)", output, re.MULTILINE):
+        shared, *variants = re.split(r",(?=Tiling<|Bundle<)", kernel.removesuffix(">"))
+        yield f"{shared}> #{number} {variants[int(number)] if variants else ''}"
+
+
 def test_every_specialised_kernel():
     result = run_emulated(HERE / "test_cuda_variants.py")
     assert_all_pass(result)
-    assert [each for each in VARIANTS if not re.search(f"^ran {each}", result.stdout, re.MULTILINE)] == []
+    ran = "\n".join(variants_run(result.stdout))
+    assert [each for each in VARIANTS if not re.search(f"^{each}", ran, re.MULTILINE)] == []
 
 
 @pytest.mark.parametrize("tests", sorted(HERE.glob("test_ops_values_*.py")), ids=lambda path: path.stem)

@@ -13,33 +13,36 @@ from cuda_toolkit import TOOLKIT
 from poolbench.inspection.collecting import of_files
 from poolkernels import targets
 from poolkernels.build import CSRC, build
-from poolkernels.toolchain import cuda_library, host_compiler
+from poolkernels.toolchain import host_compiler
 from poolservice.kernel_facts import KernelFacts
 
 
-def stem(way, element, rule, windows, access):
-    """Name a sliding kernel for a window of 3, stride 2 and padding 1, with this many windows across."""
-    slides = f"Slide<1,1,0,1,1>,Slide<3,2,1,1,2>,Slide<3,2,1,1,{windows}>"
-    return f"Sliding{way}<{element},{rule},{slides},Access<{access}>,128>"
+def stem(way, element, rule, *tiles):
+    """Name a sliding kernel of window 3, stride 2 and padding 1. A tile is its width and its access."""
+    tilings = ",".join(f"Tiling<1,2,{windows},Access<{access}>,false>" for windows, access in tiles)
+    return f"Sliding{way}<{element},{rule},Slide<1,1,0,1>,Slide<3,2,1,1>,Slide<3,2,1,1>,128,{tilings}>"
 
 
-TAPS, INDICES = (f"Reduction::Max,Positions::{kind},false" for kind in ("Taps", "Indices"))
-AVERAGE = "Reduction::Average,Positions::None,false"
+TAPS, INDICES = (f"Reduction::Max,Positions::{kind}" for kind in ("Taps", "Indices"))
+AVERAGE = "Reduction::Average,Positions::None"
 # Kernels as the launch code names them, and their widest load and store in bits.
 KERNELS = {
-    stem("Forward", "BFloat16", TAPS, 8, "false,1,8,8,false,false"): (128, 128),
-    stem("Forward", "Half", INDICES, 1, "true,8,1,1,false,false"): (128, 128),
-    stem("Forward", "float", AVERAGE, 2, "false,1,4,2,false,false"): (128, 64),
-    stem("Forward", "Half", TAPS, 2, "false,1,1,1,true,true"): (32, 128),
-    stem("Backward", "BFloat16", TAPS, 4, "false,1,4,8,false,false"): (64, 128),
-    stem("Backward", "double", AVERAGE, 1, "true,2,1,1,false,false"): (128, 128),
-    "Reduce<Half,Reduction::Max,int32_t,Bundle<2,false,2,8,1>,2,false>": (128, 128),
-    "Reduce<float,Reduction::Average,int64_t,Bundle<0,false,4,1,4>,2,false>": (128, 32),
-    "Spread<BFloat16,Reduction::Average,Positions::None,int32_t,Bundle<0,false,2,8,1>>": (128, 128),
-    "Spread<float,Reduction::Max,Positions::Indices,int64_t,Bundle<3,false,4,1,4>>": (64, 128),
-    "Columns<Half,Reduction::Max,Bundle<3,true,1,1,8>,2048>": (128, 64),
-    "ShortRows<BFloat16,Reduction::Average,7>": (128, 16),
-    "Scatter<BFloat16,Positions::Taps,Bundle<2,true,1,1,1>>": (16, 128),
+    stem("Forward", "BFloat16", TAPS, (8, "false,1,8,8,false,false")): (128, 128),
+    stem("Forward", "Half", INDICES, (1, "true,8,1,1,false,false")): (128, 128),
+    stem("Forward", "float", AVERAGE, (2, "false,1,4,2,false,false"), (1, "false,1,1,1,false,false")): (
+        128,
+        64,
+    ),
+    stem("Forward", "Half", TAPS, (2, "false,1,1,1,true,true")): (32, 128),
+    stem("Backward", "BFloat16", TAPS, (4, "false,1,4,8,false,false")): (64, 128),
+    stem("Backward", "double", AVERAGE, (1, "true,2,1,1,false,false")): (128, 128),
+    "Reduce<Half,Reduction::Max,int32_t,Bundle<2,false,2,8,1,2>,Bundle<2,false,1,8,1,4>>": (128, 128),
+    "Reduce<float,Reduction::Average,int64_t,Bundle<0,false,4,1,4,2>>": (128, 32),
+    "Spread<BFloat16,Reduction::Average,int32_t,Bundle<0,false,2,8,1>>": (128, 128),
+    "Spread<float,Reduction::Max,int64_t,Bundle<3,false,4,1,4>>": (64, 128),
+    "Columns<Half,Reduction::Max,3>": (128, 64),
+    "ShortRows<BFloat16,Reduction::Average>": (128, 16),
+    "Scatter<BFloat16,2>": (32, 128),
     "Extremum<Half,true,int32_t,3,8,2>": (128, 128),
     "Gather<double>": (64, 64),
 }
@@ -73,9 +76,8 @@ def test_no_kernel_uses_atomics():
 
 
 def test_the_launcher_links_against_the_cuda_runtime():
-    ctypes.CDLL(cuda_library("cudart"))  # As a CUDA build of torch does.
     launcher = ctypes.CDLL(build(targets.cuda_launcher()))
-    assert all(hasattr(launcher, name) for name in ("run_pool", "run_extremum", "tuning"))
+    assert all(hasattr(launcher, name) for name in ("run_pool", "run_extremum", "own_tuning"))
 
 
 def run_on_host(text, folder):
@@ -115,6 +117,7 @@ PARAMS = {
     "ReduceParams<int32_t>": "width_bits",
     "ReduceParams<int64_t>": "width_bits",
     "ColumnsParams": "block_rows",
+    "ShortRowsParams": "block_planes",
     "ScatterParams": "overlaps",
     "GatherParams": "elements",
     "ExtremumParams<int32_t, 3>": "packs",

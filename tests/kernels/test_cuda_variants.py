@@ -6,6 +6,7 @@ Small tensors normally share one plain kernel, so these tests lower that bar to 
 import random
 
 import pytest
+from exact_means import MEANS, check_exact_means
 from oracle import FLOATS, check, make
 
 from poolkernels.cuda_tuning import overridden
@@ -43,6 +44,8 @@ SLIDING = {
         "contiguous",
         window(3, 1, 1, return_indices=True),
     ),
+    "half-aligned rows": ("max_pool2d", (2, 3, 9, 20), "bfloat16", "contiguous", window(3, 2, 1)),
+    "even rows": ("max_pool2d", (2, 3, 9, 22), "bfloat16", "contiguous", window(3, 2, 1)),
     "staged stores": ("max_pool2d", (1, 2, 6, 1100), "float32", "contiguous", window(4, 1, 1)),
     "unaligned": ("max_pool2d", (2, 3, 8, 16), "float32", "offset1", window(2, 2, return_indices=True)),
     "channel packs": ("max_pool2d", (2, 16, 9, 7), "float16", "channels_last", window(3, 1, 1)),
@@ -117,6 +120,15 @@ GENERAL = {
         "float16",
         "contiguous",
         {"output_size": 1},
+        {"planes": 2},
+    ),
+    "half runs": ("adaptive_max_pool2d", (2, 5, 18, 18), "float16", "contiguous", {"output_size": 1}, {}),
+    "even adaptive": (
+        "adaptive_avg_pool2d",
+        (2, 5, 6, 8),
+        "float32",
+        "contiguous",
+        {"output_size": (3, 2)},
         {"planes": 2},
     ),
     "blocks share a row": (
@@ -224,6 +236,11 @@ def test_extremum_kernels(cuda, case):
             )
 
 
+@pytest.mark.parametrize("case", MEANS)
+def test_an_exact_sum_gives_an_exact_mean(cuda, case):
+    check_exact_means(*MEANS[case], cuda)
+
+
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
         # Each draw compiles kernels of its own, which is slow under the sanitizers.
@@ -255,5 +272,6 @@ def test_random_poolings(cuda, seed):
     shape = (draw.randint(1, 5), draw.choice([1, 3, 6, 8, 20]), *sizes)
     layout = draw.choice(["contiguous", "contiguous", "channels_last", "channels_last", "offset1"])
     tuning = {"planes": [0, 2, 8], "tile_depth": [0, 2], "bands": [0, 1], "shifts": [0, 1]}
+    tuning = tuning | {"exact": [0, 1]} if seed % 2 else {"planes": [0, 2]}
     with overridden(**{name: draw.choice(values) for name, values in tuning.items()}):
         check_pool(f"{family}_pool{dims}d", shape, draw.choice(FLOATS), layout, cuda, **options)

@@ -19,7 +19,8 @@ BOTH_LAYOUTS = pytest.mark.parametrize("layout", ["contiguous", "channels_last"]
 @pytest.fixture
 def room(device, tmp_path_factory):
     """Keeps parallel workers from running more huge tests at once than the device's memory holds."""
-    slots = 1 if device == "cpu" else max(torch.cuda.mem_get_info()[1] // (26 * GIB), 1)
+    # A test takes up to 26 GiB, and every worker holds a CUDA context beside it.
+    slots = 1 if device == "cpu" else max(torch.cuda.mem_get_info()[1] // (36 * GIB), 1)
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     with FileLock(tmp_path_factory.getbasetemp().parent / f"huge-{device}-{worker % slots}.lock"):
         yield

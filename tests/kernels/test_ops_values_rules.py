@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from exact_means import MEANS, check_exact_means
 from oracle import EXTREMA, assert_same, check, make
 
 import poolkernels
@@ -119,3 +120,8 @@ def test_a_broadcast_gradient_adds_in_float32(op, device):
 def test_the_lowest_integer_over_minus_one_wraps_round(device):
     input = torch.tensor([[[-(2**63), -7, 7]]], device=device)
     assert poolkernels.avg_pool2d(input, 1, divisor_override=-1).tolist() == [[[-(2**63), 7, -7]]]
+
+
+@pytest.mark.parametrize("case", MEANS)
+def test_an_exact_sum_gives_an_exact_mean(case, device):
+    check_exact_means(*MEANS[case], device)

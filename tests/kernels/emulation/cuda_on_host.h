@@ -67,13 +67,29 @@ inline uint32_t __funnelshift_l(uint32_t low, uint32_t high, uint32_t shift) {
   return (uint64_t{high} << 32 | low) << shift % 32 >> 32;
 }
 
+inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+
 inline void __syncthreads() { machine->sync_block(); }
 inline void __syncwarp() { machine->sync_warp(); }
 inline uint32_t __shfl_sync(unsigned, uint32_t value, int lane) { return machine->shuffle(value, lane); }
+
+// Prints each variant of a kernel when it first runs, so that a test can tell that all were tried.
+inline void announce(const char* kernel, const auto& params) {
+#ifndef POOL_COUNT_TRAFFIC
+  static bool announced[16];
+  int variant = 0;
+  if constexpr (requires { params.variant; }) variant = params.variant;
+  if (!announced[variant]) __builtin_printf("\nran variant %d of %s\n", variant, kernel);
+  announced[variant] = true;
+#endif
+}
 
 #define POOL_KERNEL(...)                                                   \
   extern "C" const int launch_bound = __VA_ARGS__::threads;                \
   extern "C" void run_thread(const Machine* running, const void* params) { \
     machine = running;                                                     \
-    __VA_ARGS__::run(*static_cast<const __VA_ARGS__::Params*>(params));    \
+    const auto& own = *static_cast<const __VA_ARGS__::Params*>(params);    \
+    announce(#__VA_ARGS__, own);                                           \
+    __VA_ARGS__::run(own);                                                 \
   }

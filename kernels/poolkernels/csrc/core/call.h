@@ -20,16 +20,20 @@ enum class Pass : int32_t {
   AvgBackward,
 };
 
+// How the windows would change with the input's size. A backend may build one kernel for all those sizes.
+enum class Sizing : int32_t { Floor, Ceil, Adaptive };
+
 // Only the forward passes see integers: MaxForward all of them, AvgForward int64_t.
 struct PoolCall {
   Pass pass;
   ElementType type;
   Geometry geometry;
+  Sizing sizing;
   Divisor divisor;
-  Positions kind;
-  const void* source;
-  void* result;
-  void* positions;
+  Positions kind = Positions::None;
+  const void* source = nullptr;
+  void* result = nullptr;
+  void* positions = nullptr;
 };
 
 inline constexpr int kMostDims = 25;

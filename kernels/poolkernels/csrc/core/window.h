@@ -21,6 +21,12 @@ struct Windows {
   I begin, end;
 };
 
+// A fixed window fits (input + slack) / stride + 1 times along an axis. The last must start before the input ends.
+POOL_INLINE int64_t slack(int64_t kernel, int64_t stride, int64_t padding, int64_t dilation, bool ceil_mode) {
+  const int64_t whole = 2 * padding - dilation * (kernel - 1) - 1;
+  return ceil_mode ? smaller(whole + stride - 1, padding - 1) : whole;
+}
+
 // One spatial axis. An adaptive axis has stride 1, padding 0, dilation 1, and `kernel` bounds its windows.
 // `Size` holds what is divided by: an integer, or a type that divides faster.
 template <class I, class Size = I>

@@ -2,14 +2,15 @@
 // costs more than moving an element, so the thread applies it to several planes, channels or pixels.
 #pragma once
 
-#include "cuda/kernel.cuh"
+#include "cuda/variants.cuh"
 
 namespace pool {
 
 // `Channels` neighbours of a channels-last pixel, or a `Run` of a row that no window's edge cuts, make one access.
-template <int Rank, bool Adaptive, int Planes, int Channels, int Run>
+// A reduction keeps `Ahead` such loads in flight for each plane.
+template <int Rank, bool Adaptive = false, int Planes = 1, int Channels = 1, int Run = 1, int Ahead = 1>
 struct Bundle {
-  static constexpr int rank = Rank, planes = Planes, channels = Channels, run = Run;
+  static constexpr int rank = Rank, planes = Planes, channels = Channels, run = Run, ahead = Ahead;
 
   // What is known becomes constant, so that its arithmetic folds away. Rank 0 is one global window.
   template <class I>

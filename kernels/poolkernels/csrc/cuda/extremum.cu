@@ -31,7 +31,8 @@ struct Extremum {
       for (int s = 0; s < sources; ++s) {
         const T* from = static_cast<const T*>(params.sources[s]) + offsets[s];
         const bool is_broadcast = Width > 1 && params.source_strides[s][0] == 0;
-        loads[n][s] = is_broadcast ? Packed::filled(bit_cast<T>(Pack<T, 1>::load(from))) : Packed::load(from);
+        // With out=, a source may be the result.
+        loads[n][s] = is_broadcast ? Packed::filled(*from) : Packed::load_writable(from);
       }
     }
 

@@ -11,13 +11,13 @@
 
 namespace pool {
 
-#ifndef POOL_KERNEL
-// Left to itself (0), ptxas spills the 64-bit kernels to fit one more block on a multiprocessor.
-template <class Params>
-inline constexpr int least_blocks = is_same<Params, PoolParams<int64_t>> || is_same<Params, ReduceParams<int64_t>>;
-
+// How many blocks must fit a multiprocessor. Left to itself (0), ptxas spills some kernels to fit one more.
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::threads, least_blocks<typename Kernel::Params>)
+inline constexpr int least_blocks = is_same<typename Kernel::Params, PoolParams<int64_t>>;
+
+#ifndef POOL_KERNEL
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::threads, least_blocks<Kernel>)
     kernel(const __grid_constant__ typename Kernel::Params params) {
   Kernel::run(params);
 }
@@ -103,6 +103,9 @@ struct Pack {
     for (int i = 0; i < word_count; ++i) pack.words[i] = __ldg(reinterpret_cast<const Word*>(from) + i);
     return pack;
   }
+
+  // `load` goes through the read-only cache, which is not for memory that the kernel also writes.
+  static POOL_DEVICE Pack load_writable(const T* from) { return *reinterpret_cast<const Pack*>(from); }
 
   POOL_DEVICE void store(T* to) const {
 #pragma unroll

@@ -4,6 +4,7 @@
 #include <bit>
 #include <initializer_list>
 #include <string>
+#include <vector>
 
 #include "cuda/params.h"
 
@@ -29,15 +30,17 @@ struct Tuning {
   int64_t access_bytes = 0, threads = 0;
   int64_t planes = 0, slices = 0, parts = 0;
   int64_t general_only = 0, wide_indices = 0;
+  // Builds only the variant that runs, and gives even adaptive windows to the sliding kernels.
+  int64_t exact = 0;
   // Candidates for short and odd rows, which the launch code does not choose until a sweep shows where they win.
   int64_t bands = 0, shifts = 0;
 };
 
 }  // namespace pool
 
-extern "C" {
-__attribute__((visibility("default"), used)) inline pool::Tuning tuning;
-}
+// Hidden, so that the launcher and the planner each have their own.
+inline pool::Tuning tuning;
+POOL_EXPORT __attribute__((used)) inline pool::Tuning* own_tuning() { return &tuning; }
 
 namespace pool {
 
@@ -47,6 +50,12 @@ inline std::string spelled(const std::string& text) { return text; }
 inline std::string spelled(const char* text) { return text; }
 inline std::string spelled(bool flag) { return flag ? "true" : "false"; }
 inline std::string spelled(std::integral auto number) { return std::to_string(number); }
+
+inline std::string spelled(const std::vector<std::string>& names) {
+  std::string text;
+  for (const std::string& name : names) (text += text.empty() ? "" : ",") += name;
+  return text;
+}
 
 inline std::string spelled(Positions kind) {
   return kind == Positions::None   ? "Positions::None"

@@ -1,9 +1,10 @@
-// Chooses the tile of the sliding kernels, or declines the call.
+// Chooses a sliding kernel and its variant, or declines the call.
+//
+// A layer has two such kernels for each pass. One holds only the best tile, which takes whole 16-byte packs. The
+// other holds the tiles for all other sizes.
 #pragma once
 
-#include <numeric>
-
-#include "cuda/plan.h"
+#include "cuda/sliding_tile.h"
 
 namespace pool {
 
@@ -15,6 +16,8 @@ class SlidingPlan {
   bool choose() {
     Geometry& geometry = call_.geometry;
     if (tuning.general_only || !call_.type.floating || is_small(geometry) || !fits_narrow(geometry)) return false;
+    // An adaptive layer's windows change with its input, and each would be a build.
+    if (call_.sizing == Sizing::Adaptive && !tuning.exact) return false;
     for (const Axis& axis : {geometry.depth, geometry.height, geometry.width}) {
       if (axis.adaptive || axis.kernel * axis.dilation > kLongestWindow || axis.stride > kLongestStride) return false;
     }
@@ -29,164 +32,64 @@ class SlidingPlan {
       geometry.planes = 1;
     }
     // Lanes read long windows that do not overlap faster when they share them.
-    if (!backward_ && !channels_last() && geometry.width.stride > 8 && geometry.window_taps() > 64) return false;
+    if (!backward_ && geometry.channels == 1 && geometry.width.stride > 8 && geometry.window_taps() > 64) return false;
     choose_tile();
-    while (!fits() && shrink()) {
-    }
-    choose_bands();
-    return fits() && items().count() < kMostNarrow;
+    return tiles_.chosen().fits() && tiles_.chosen().items().count() < kMostNarrow;
   }
 
   void launch(Host& host) const {
     const Geometry& geometry = call_.geometry;
-    const auto slide = [](const Axis& axis, int64_t windows) {
-      return specialised("Slide", axis.kernel, axis.stride, axis.padding, axis.dilation, windows);
+    const auto slide = [](const Axis& axis) {
+      return specialised("Slide", axis.kernel, axis.stride, axis.padding, axis.dilation);
     };
-    const int64_t input_pixels = channels_last() ? 1 : dividing(width_ * geometry.width.stride, input_run());
-    const int64_t output_pixels =
-        channels_last()
-            ? 1
-            : dividing(geometry.width.output, dividing(width_, output_access(call_, widest_access(call_.type))));
-    const std::string access =
-        specialised("Access", channels_last(), channels_, backward_ ? output_pixels : input_pixels,
-                    backward_ ? input_pixels : output_pixels, shifts_words(backward_ ? output_pixels : input_pixels),
-                    band_items_ != 0);
-    const int64_t block_items = tuned(band_items_, threads_);
-    const int64_t divisor = uniform_divisor();
-    const SlidingParams params{pool_params<int32_t>(call_, items()), int32_t(block_items), 1.0 / tuned(divisor, 1),
-                               rows_are_planes_};
+    const SlidingTile& tile = tiles_.chosen();
+    const double divisor = tuned(uniform_divisor(), 1);
+    const SlidingParams params{pool_params<int32_t>(call_, tile.items(), tiles_.number), int32_t(tile.block_items()),
+                               divisor, 1 / divisor, rows_are_planes_};
     start(host,
           {backward_ ? "cuda/sliding_backward.cu" : "cuda/sliding_forward.cu",
            specialised(backward_ ? "SlidingBackward" : "SlidingForward", call_.type.name, reduction_name(call_),
-                       call_.kind, divisor != 0, slide(geometry.depth, depth_), slide(geometry.height, height_),
-                       slide(geometry.width, width_), access, threads_),
-           ceil_div(items().count(), block_items), int(threads_)},
+                       call_.kind, slide(geometry.depth), slide(geometry.height), slide(geometry.width), tile.threads(),
+                       tiles_.names()),
+           ceil_div(tile.items().count(), tile.block_items()), int(tile.threads())},
           &params);
   }
 
  private:
-  // These bound compile time, registers and shared memory.
-  static constexpr int64_t kLongestWindow = 64, kLongestStride = 16, kMostUnrolled = 6000, kMostStaged = 48 << 10;
-
-  static constexpr int64_t kMostSums = 128, kMostShares = 1024, kMostReaching = 320;
-  static constexpr int64_t kSector = 32;  // bytes
-
-  static int64_t span(const Axis& axis, int64_t windows) {
-    return (windows - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
-  }
-
-  bool channels_last() const { return call_.geometry.channels > 1; }
-
-  // The pixels of a contiguous input row that one access moves.
-  int64_t input_run() const {
-    return dividing(call_.geometry.width.input, input_access(call_, widest_access(call_.type)));
-  }
-
-  // Whether sources of single bytes or halves should be loaded by whole words, none of which may lie outside them.
-  bool shifts_words(int64_t pixels) const {
-    const Geometry& geometry = call_.geometry;
-    const int64_t count = geometry.planes * (backward_ ? geometry.output_pixels() : geometry.input_pixels());
-    const bool reads_taps = backward_ && call_.kind == Positions::Taps;
-    const int64_t per_word = reads_taps ? 4 : 4 / call_.type.bytes;
-    return !channels_last() && tuning.shifts && pixels < per_word && count % per_word == 0 &&
-           aligned(call_.source, 1, 4) == 4 && (!reads_taps || aligned(call_.positions, 1, 4) == 4);
-  }
+  static constexpr int64_t kLongestWindow = 64, kLongestStride = 16;
 
   void choose_tile() {
-    const Geometry& geometry = call_.geometry;
-    const auto overlap = [](const Axis& axis) { return (axis.kernel - 1) * axis.dilation + 1 - axis.stride; };
-    const int64_t stride = geometry.width.stride, rows = geometry.height.stride * geometry.depth.stride;
-    int64_t narrowest = 1, multiple = 1, height = ceil_div<int64_t>(4, rows);
-    if (channels_last()) {
-      channels_ = channel_access(call_, widest_access(call_.type));
-      multiple = overlap(geometry.width) <= stride - 1 ? 1 : 2;
-      if (rows_are_planes_ && multiple > 1) multiple = 4, height = 2;
-    } else {
-      narrowest = input_run() / std::gcd(input_run(), stride);
-      while (narrowest * multiple * stride * call_.type.bytes < 8) multiple *= 2;
-      if (narrowest * multiple * stride * call_.type.bytes < 16) height *= stride > 1 ? 2 : 1;
-      if (rows_are_planes_ && overlap(geometry.width) > 0)
-        height = ceil_div<int64_t>(height, 2), multiple *= backward_ ? 1 : 2;
-    }
-    if (overlap(geometry.height) > 0 && !(backward_ && channels_last() && rows > 2))
-      height = larger<int64_t>(height, rows <= 4 ? 2 : 1);
-    // Neighbouring dilated windows share few pixels, so a larger tile would only cost registers.
-    if (channels_last() && geometry.height.dilation > 1) multiple = height = 1;
-    width_ = narrowest * tuned(tuning.tile_width, multiple);
-    height_ = tuned(tuning.tile_height, smaller(height, geometry.height.output));
-    depth_ = tuned(tuning.tile_depth, 1);
-    threads_ = tuned(tuning.threads, 128);
-    // The compiler holds most of a tile's inputs in registers at once.
-    if (!backward_ && overlap(geometry.width) > 0 && volume(span) > 64 && geometry.width.dilation == 1 &&
-        channels_ * call_.type.bytes > 8)
-      channels_ /= 2;
-  }
-
-  bool fits() const {
-    const int64_t staged = width_ * (backward_ ? call_.geometry.width.stride * call_.type.bytes : 16);
-    return unrolled_steps() <= kMostUnrolled && (channels_last() || threads_ * staged <= kMostStaged) &&
-           (!backward_ || gradients_fit());
-  }
-
-  // A backward tile keeps a sum for each input in a register; in an average, most of them are one and the same.
-  bool gradients_fit() const {
-    const auto inputs = [](const Axis& axis, int64_t windows) { return windows * axis.stride; };
-    const auto reaching = [](const Axis& axis, int64_t windows) { return span(axis, windows) / axis.stride; };
-    const int64_t sums = volume(inputs) * channels_ * larger(call_.type.bytes / 4, 1);
-    return sums <= (is_average(call_) ? kMostShares : kMostSums) && volume(reaching) <= kMostReaching;
-  }
-
-  int64_t volume(const auto& length) const {
-    const Geometry& geometry = call_.geometry;
-    return length(geometry.depth, depth_) * length(geometry.height, height_) * length(geometry.width, width_);
-  }
-
-  // Halves one side of the tile, unless none is left.
-  bool shrink() {
-    if (depth_ > 1) depth_ /= 2;
-    else if (channels_ * call_.type.bytes > 8) channels_ /= 2;
-    else if (height_ > 2 || (height_ > 1 && height_ >= width_)) height_ /= 2;
-    else if (width_ > 1) width_ /= 2;
-    else if (channels_ > 1) channels_ /= 2;
-    else return false;
-    return true;
-  }
-
-  void choose_bands() {
-    const Geometry& geometry = call_.geometry;
-    const int64_t position_bytes = backward_ || call_.kind == Positions::None ? 0
-                                   : call_.kind == Positions::Taps            ? 1
-                                                                              : 8;
-    const int64_t row = backward_ ? geometry.width.input : geometry.width.output, across = items().width;
-    const bool rows_end_on_sectors = row * call_.type.bytes % kSector == 0 && row * position_bytes % kSector == 0;
-    const int64_t slices = depth_ * (backward_ ? geometry.depth.stride : 1);
-    if (channels_last() || !tuning.bands || rows_end_on_sectors || slices > 1) return;
-    const int64_t tile = height_ * width_ * (backward_ ? geometry.height.stride * geometry.width.stride : 1);
-    // The smallest block that leaves few threads without a tile.
-    for (int64_t threads = threads_; threads <= kBlock; threads += kWarp) {
-      if (threads * tile * (call_.type.bytes + position_bytes) > kMostStaged / 2) return;
-      if (threads % across * 6 > threads) continue;
-      threads_ = threads;
-      band_items_ = threads - threads % across;
-      return;
+    const auto suits = [&](const SlidingTile& tile) { return tile.suits_call(uniform_divisor() != 0); };
+    const int64_t widest = call_.geometry.channels > 1 ? 1 : widest_access(call_.type);
+    const SlidingTile best(call_, rows_are_planes_, widest, may_have_uniform_divisor());
+    if (suits(best)) tiles_.add(best);
+    else list_other_tiles(best, widest);
+    tiles_.choose(suits);
+    if (tuning.bands || tuning.shifts) {
+      tiles_.keep_only_chosen();
+      tiles_.all[0].try_bands_and_shifts();
     }
   }
 
-  int64_t unrolled_steps() const {
-    const Geometry& geometry = call_.geometry;
-    const int64_t row = width_ * channels_ * larger(geometry.width.kernel, geometry.width.stride);
-    if (call_.pass != Pass::MaxBackward) return span(geometry.depth, depth_) * span(geometry.height, height_) * row;
-    const auto meetings = [](const Axis& axis, int64_t windows) { return windows * larger(axis.kernel, axis.stride); };
-    return meetings(geometry.depth, depth_) * meetings(geometry.height, height_) * row;
+  // The last one takes any row. The others come along while one kernel's limits hold them all.
+  void list_other_tiles(const SlidingTile& best, int64_t widest) {
+    // With ceil_mode, the last window overhangs at some sizes.
+    const bool is_uniform = may_have_uniform_divisor() && (call_.divisor.fixed != 0 || call_.sizing != Sizing::Ceil);
+    const SlidingTile last(call_, rows_are_planes_, 1, is_uniform);
+    int64_t steps = last.unrolled_steps(), staged = last.staged_bytes();
+    for (int64_t run = widest; run > 1; run /= 2) {
+      const SlidingTile tile(call_, rows_are_planes_, run, is_uniform);
+      if (tile == best || !tile.fits()) continue;
+      steps += tile.unrolled_steps(), staged += tile.staged_bytes();
+      if (steps <= SlidingTile::kMostUnrolled && staged <= SlidingTile::kMostStaged) tiles_.add(tile);
+    }
+    tiles_.add(last);
   }
 
-  Items items() const {
+  bool may_have_uniform_divisor() const {
     const Geometry& geometry = call_.geometry;
-    const auto tiles = [&](const Axis& axis, int64_t windows) {
-      return backward_ ? ceil_div(axis.input, windows * axis.stride) : ceil_div(axis.output, windows);
-    };
-    return {geometry.planes, tiles(geometry.depth, depth_), tiles(geometry.height, height_),
-            tiles(geometry.width, width_), geometry.channels / channels_};
+    const bool is_padded = geometry.depth.padding + geometry.height.padding + geometry.width.padding > 0;
+    return is_average(call_) && (call_.divisor.fixed != 0 || call_.divisor.include_padding || !is_padded);
   }
 
   // The divisor that all windows share, or 0. Only an axis's first and last window can count the fewest taps.
@@ -204,9 +107,7 @@ class SlidingPlan {
 
   PoolCall call_;
   bool backward_, rows_are_planes_ = false;
-  int64_t depth_ = 1, height_ = 1, width_ = 1;  // in windows
-  int64_t channels_ = 1, threads_ = 0;
-  int64_t band_items_ = 0;  // tiles in a block of whole bands, or 0
+  Variants<SlidingTile> tiles_;
 };
 
 }  // namespace pool

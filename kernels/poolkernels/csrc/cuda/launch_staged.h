@@ -21,14 +21,9 @@ class StagedPlan {
 
  private:
   static constexpr int64_t kLongestShortRow = 256;  // bytes
-  static constexpr int64_t kMostColumns = 4096, kMostStaged = 32 << 10;
 
   int64_t general_access_bytes() const { return window_run(call_) * call_.type.bytes; }
   int64_t window_rows() const { return geometry_.depth.kernel * geometry_.height.kernel; }
-
-  std::string bundle(int64_t run) const {
-    return specialised("Bundle", larger<int64_t>(rank_, 1), is_adaptive(geometry_), 1, 1, run);
-  }
 
   Items windows(int64_t across) const {
     return {geometry_.planes, geometry_.depth.output, geometry_.height.output, across, 1};
@@ -38,11 +33,12 @@ class StagedPlan {
     const int64_t length = geometry_.width.input;
     if (general_access_bytes() > 4 || length * call_.type.bytes > kLongestShortRow) return false;
     if (dividing(geometry_.planes * length, input_access(call_, widest_)) < widest_) return false;
-    const PoolParams<int32_t> params = pool_params<int32_t>(call_, windows(1));
+    // Whole warps of planes, so that every block's stretch starts on 16 bytes.
+    const int32_t block_planes = kShortRowsStretch / (length * call_.type.bytes) / kWarp * kWarp;
+    const ShortRowsParams params{pool_params<int32_t>(call_, windows(1)), block_planes};
     start(host,
-          {"cuda/short_rows.cu",
-           specialised("ShortRows", call_.type.name, reduction_name(call_), ceil_div(length, widest_)),
-           ceil_div<int64_t>(geometry_.planes, kShortRowsBlock), kShortRowsBlock},
+          {"cuda/short_rows.cu", specialised("ShortRows", call_.type.name, reduction_name(call_)),
+           ceil_div<int64_t>(geometry_.planes, block_planes), kShortRowsBlock},
           &params);
     return true;
   }
@@ -53,16 +49,15 @@ class StagedPlan {
     // One thread walks down a column, and one along a window.
     const bool is_tall = geometry_.height.kernel >= 4 && window_rows() <= 256 && geometry_.width.kernel <= 64;
     const Items packs = windows(width / run), outputs = windows(geometry_.width.output);
-    const int64_t state_bytes = larger(call_.type.bytes, 4) * (is_average(call_) ? 1 : 2);
-    // Few sizes of the stage keep the number of builds down.
-    const int64_t most = width <= kMostColumns / 2 ? kMostColumns / 2 : kMostColumns;
-    if (!is_wider || !is_tall || width > most || most * state_bytes > kMostStaged) return false;
+    const int64_t most = most_columns(larger(call_.type.bytes, 4) * (is_average(call_) ? 1 : 2));
+    if (!is_wider || !is_tall || width > most) return false;
     if (packs.count() < tuning.fewest_specialised / 4 || larger(packs.count(), outputs.count()) >= kMostNarrow)
       return false;
     const int64_t block_rows = larger<int64_t>(smaller(most / width, 2 * kBlock / packs.width), 1);
-    const ColumnsParams params{pool_params<int32_t>(call_, outputs), grid_of<int32_t>(packs), int32_t(block_rows)};
+    const ColumnsParams params{pool_params<int32_t>(call_, outputs, run < widest_), grid_of<int32_t>(packs),
+                               int32_t(block_rows)};
     start(host,
-          {"cuda/columns.cu", specialised("Columns", call_.type.name, reduction_name(call_), bundle(run), most),
+          {"cuda/columns.cu", specialised("Columns", call_.type.name, reduction_name(call_), rank_),
            ceil_div(packs.count() / packs.width, block_rows)},
           &params);
     return true;
@@ -93,7 +88,7 @@ class StagedPlan {
         int32_t(geometry_.planes * geometry_.input_pixels()),
         overlaps};
     start(host,
-          {"cuda/scatter.cu", specialised("Scatter", call_.type.name, call_.kind, bundle(1)),
+          {"cuda/scatter.cu", specialised("Scatter", call_.type.name, larger<int64_t>(rank_, 1)),
            ceil_div<int64_t>(params.elements, stretch)},
           &params);
     return true;

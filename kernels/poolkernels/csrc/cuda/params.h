@@ -9,7 +9,11 @@ inline constexpr int kWarp = 32;
 inline constexpr int kWidestAccess = 16;  // bytes
 inline constexpr int kBlock = 256;        // threads, unless a kernel says otherwise
 inline constexpr int kShortRowsBlock = 128;
-inline constexpr int kScatterStretch = 16 << 10;  // bytes of the result
+inline constexpr int kShortRowsStretch = 16 << 10;  // bytes of the input
+inline constexpr int kScatterStretch = 16 << 10;    // bytes of the result
+
+// How many columns of this many bytes fit the shared memory of columns.cu.
+POOL_INLINE constexpr int most_columns(int bytes) { return smaller(4096, (32 << 10) / bytes); }
 
 // Division by a number that is known at launch, as a multiplication. For dividends below 2^31.
 template <class I>
@@ -64,12 +68,13 @@ struct PoolParams {
   FastGeometry<I> geometry;
   Divisor divisor;
   Grid<I> grid;
+  int32_t variant;  // see variants.cuh
 };
 
 struct SlidingParams : PoolParams<int32_t> {
-  int32_t block_items;   // threads of a block that have a tile
-  double scale;          // 1 / divisor, where all windows have the same one
-  bool rows_are_planes;  // a 1d op runs as 2d, but its indices must not count the rows
+  int32_t block_items;                    // threads of a block that have a tile
+  double uniform_divisor, uniform_scale;  // where all windows have the same one, and 1 over it
+  bool rows_are_planes;                   // a 1d op runs as 2d, but its indices must not count the rows
 };
 
 // Each window is shared among 2^bits threads: first those of a block, then the grid's y axis.
@@ -78,12 +83,17 @@ struct ReduceParams : PoolParams<I> {
   int32_t width_bits, height_bits, depth_bits;
   int32_t block_bits;
   int32_t parts;  // blocks that share a window
+  bool from_parts;
   void* partials;
 };
 
 struct ColumnsParams : PoolParams<int32_t> {
   Grid<int32_t> packs;  // like `grid`, but with a row's loads in place of its windows
   int32_t block_rows;   // rows of windows
+};
+
+struct ShortRowsParams : PoolParams<int32_t> {
+  int32_t block_planes;
 };
 
 // A slice is one step along the slowest axis.

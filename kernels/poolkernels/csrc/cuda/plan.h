@@ -1,6 +1,8 @@
 // What the launch code of the sliding and the general pooling kernels shares.
 #pragma once
 
+#include <algorithm>
+
 #include "cuda/launch.h"
 
 namespace pool {
@@ -64,6 +66,32 @@ inline bool fits_narrow(const Geometry& geometry) {
   return !tuning.wide_indices && elements(geometry) / geometry.planes < kMostNarrow && geometry.planes < kMostNarrow;
 }
 
+// The variants that one kernel holds (see variants.cuh), the best first, and the one that this call runs.
+template <class Variant>
+struct Variants {
+  std::vector<Variant> all;
+  int32_t number = 0;
+
+  void add(const Variant& variant) {
+    if (std::ranges::find(all, variant) == all.end()) all.push_back(variant);
+  }
+
+  // The last variant must suit every call.
+  void choose(const auto& suits) {
+    number = std::find_if(all.begin(), all.end() - 1, suits) - all.begin();
+    if (tuning.exact) keep_only_chosen();
+  }
+
+  void keep_only_chosen() { *this = {{chosen()}}; }
+  const Variant& chosen() const { return all[number]; }
+
+  std::vector<std::string> names() const {
+    std::vector<std::string> names;
+    for (const Variant& variant : all) names.push_back(variant.name());
+    return names;
+  }
+};
+
 // Work items along each axis.
 struct Items {
   int64_t planes, depth, height, width, channels;
@@ -78,7 +106,7 @@ Grid<I> grid_of(const Items& items) {
 }
 
 template <class I>
-PoolParams<I> pool_params(const PoolCall& call, const Items& items) {
+PoolParams<I> pool_params(const PoolCall& call, const Items& items, int32_t variant = 0) {
   const auto cast = [](const Axis& axis) {
     return FastAxis<I>{I(axis.input),   I(axis.output),   I(axis.kernel), I(axis.stride),
                        I(axis.padding), I(axis.dilation), axis.adaptive};
@@ -90,7 +118,8 @@ PoolParams<I> pool_params(const PoolCall& call, const Items& items) {
           call.kind,
           {I(geometry.planes), cast(geometry.depth), cast(geometry.height), cast(geometry.width), I(geometry.channels)},
           call.divisor,
-          grid_of<I>(items)};
+          grid_of<I>(items),
+          variant};
 }
 
 }  // namespace pool

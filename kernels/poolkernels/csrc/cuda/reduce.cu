@@ -1,14 +1,14 @@
 // Max and average pooling over any window: global, adaptive, large, or on a tensor too small to specialise for.
 // The sum behind a broadcast gradient comes here too.
 // A window is sliced among threads, which merge through shuffles and shared memory. Where there are too few
-// windows to fill the GPU, several blocks share each, and a second launch with `FromParts` merges their parts.
+// windows to fill the GPU, several blocks share each, and a second launch with `from_parts` merges their parts.
 // The order of additions depends on the shape alone, and no thread adds a long run.
 #include "cuda/bundle.cuh"
 
 namespace pool {
 
-template <class T, Reduction R, class I, class B, int Ahead, bool FromParts>
-struct Reduce {
+template <class T, Reduction R, class I, class B>
+struct ReduceVariant {
   using Params = ReduceParams<I>;
   static constexpr int threads = kBlock;
   static constexpr int count = B::planes * B::channels;
@@ -46,11 +46,11 @@ struct Reduce {
     for (I z = from_z; z < zs.count; z += B::rank >= 3 ? deep : 1) {
       for (I y = from_y; y < ys.count; y += B::rank >= 2 ? down : 1) {
         // Several loads are in flight before the first is used.
-        for (I x = (slice & (across - 1)) * B::run; x < xs.count; x += Ahead * across * B::run) {
+        for (I x = (slice & (across - 1)) * B::run; x < xs.count; x += B::ahead * across * B::run) {
           using Load = Pack<T, B::channels * B::run>;
-          Load loads[Ahead][B::planes];
+          Load loads[B::ahead][B::planes];
 #pragma unroll
-          for (int a = 0; a < Ahead; ++a) {
+          for (int a = 0; a < B::ahead; ++a) {
             const I at = x + a * across * B::run;
 #pragma unroll
             for (int p = 0; p < B::planes; ++p) {
@@ -63,7 +63,7 @@ struct Reduce {
             }
           }
 #pragma unroll
-          for (int a = 0; a < Ahead; ++a) {
+          for (int a = 0; a < B::ahead; ++a) {
             [[maybe_unused]] const I first = position(z, y, smaller<I>(x + a * across * B::run, xs.count - 1));
 #pragma unroll
             for (int i = 0; i < count * B::run; ++i) {
@@ -133,17 +133,18 @@ struct Reduce {
     const int in_block = spacing == 1 ? threadIdx.x >> params.block_bits : threadIdx.x & (block_items - 1);
     const I wanted = I(blockIdx.x) * block_items + in_block, item = smaller<I>(wanted, params.grid.items - 1);
     const Place<I> place = locate<B::rank, true>(params.grid, item);
-    State* const partials = static_cast<State*>(params.partials) + int64_t{item} * count;
-    const int64_t part_size = int64_t{params.grid.items} * count;
+    const auto partials = [&](int part) {
+      return static_cast<State*>(params.partials) + (int64_t{part} * params.grid.items + item) * count;
+    };
 
     State states[count];
-    if constexpr (FromParts) {
-      for (int part = slice; part < params.parts; part += slices) {
+    if (params.from_parts) {
 #pragma unroll
-        for (int i = 0; i < count; ++i) {
-          const State partial = partials[part * part_size + i];
-          states[i] = part == slice ? partial : merge(states[i], partial);
-        }
+      for (int i = 0; i < count; ++i) states[i] = partials(slice)[i];
+#pragma unroll 1
+      for (int part = slice + slices; part < params.parts; part += slices) {
+#pragma unroll
+        for (int i = 0; i < count; ++i) states[i] = merge(states[i], partials(part)[i]);
       }
     } else {
       scan(params, place, blockIdx.y * slices + slice, states);
@@ -151,10 +152,17 @@ struct Reduce {
     merge_slices(states, slice, slices, in_block, spacing);
 
     if (slice != 0 || wanted != item) return;
-    if (FromParts || params.parts == 1) return finish(params, place, states);
+    if (params.from_parts || params.parts == 1) return finish(params, place, states);
 #pragma unroll
-    for (int i = 0; i < count; ++i) partials[blockIdx.y * part_size + i] = states[i];
+    for (int i = 0; i < count; ++i) partials(blockIdx.y)[i] = states[i];
   }
 };
+
+template <class T, Reduction R, class I, class... Bundles>
+struct Reduce : OneOf<ReduceVariant<T, R, I, Bundles>...> {};
+
+template <class T, Reduction R, class I, class... Bundles>
+inline constexpr int least_blocks<Reduce<T, R, I, Bundles...>> =
+    sizeof(I) == 8 || (R == Reduction::Max && ((Bundles::planes > 1) || ...));
 
 }  // namespace pool

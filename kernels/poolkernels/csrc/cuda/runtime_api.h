@@ -28,7 +28,7 @@ Error device_attribute(int* value, Attribute, int device) asm("cudaDeviceGetAttr
 Error load_library(Library*, const char* path, int* jit_options, void** jit_values, unsigned jit_count, int* options,
                    void** values, unsigned count) asm("cudaLibraryLoadFromFile");
 Error enumerate_kernels(Kernel*, unsigned count, Library) asm("cudaLibraryEnumerateKernels");
-Error launch_kernel(const void* kernel, Dim3 grid, Dim3 block, void** arguments, size_t shared_bytes, Stream)
-    asm("cudaLaunchKernel");
+Error launch_kernel(const void* kernel, Dim3 grid, Dim3 block, void** arguments, size_t shared_bytes,
+                    Stream) asm("cudaLaunchKernel");
 
 }  // namespace pool::cudart

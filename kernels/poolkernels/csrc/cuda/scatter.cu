@@ -7,8 +7,9 @@
 
 namespace pool {
 
-template <class T, Positions Kind, class B>
+template <class T, int Rank>
 struct Scatter {
+  using B = Bundle<Rank>;
   using Params = ScatterParams;
   static constexpr int threads = kBlock, stretch = kScatterStretch / sizeof(T), widest = kWidestAccess / sizeof(T);
   using Sum = Wide<T>;
@@ -30,9 +31,8 @@ struct Scatter {
 
   static POOL_DEVICE int winner(const Params& params, const Place<int>& place, int window) {
     const FastGeometry<int> geometry = B::geometry(params.geometry);
-    const int position = read<PositionType<Kind>>(params.positions, window);
-    if constexpr (Kind == Positions::Indices) return position;
-    const Place<int> tap = locate<B::rank, false>(params.taps, position);
+    if (params.kind == Positions::Indices) return read<int64_t>(params.positions, window);
+    const Place<int> tap = locate<B::rank, false>(params.taps, int(read<uint8_t>(params.positions, window)));
     return geometry.index(geometry.depth.start(place.z) + tap.z, geometry.height.start(place.y) + tap.y,
                           geometry.width.start(place.x) + tap.x);
   }
@@ -41,7 +41,8 @@ struct Scatter {
   static POOL_DEVICE void add_window(const Params& params, int window, bool is_spare, int first, Sum* sums) {
     const Place<int> place = locate<B::rank, false>(params.grid, window);
     const int turn = ((place.x & 1) | (place.y & 1) << 1 | (place.z & 1) << 2) & params.overlaps;
-    const unsigned target = unsigned(place.plane * B::geometry(params.geometry).input_pixels() - first) + winner(params, place, window);
+    const unsigned target =
+        unsigned(place.plane * B::geometry(params.geometry).input_pixels() - first) + winner(params, place, window);
     const Sum gradient = read<T>(params.source, window);
 #pragma unroll
     for (int now = 0; now < 1 << B::rank; ++now) {

@@ -9,7 +9,7 @@
 namespace pool {
 
 template <class T, Reduction R, Positions Kind, bool UniformDivisor, class D, class H, class W, class A, int Threads>
-struct SlidingBackward {
+struct BackwardVariant {
   using Params = SlidingParams;
   static constexpr int threads = Threads;
   using Value = Wide<T>;
@@ -54,7 +54,8 @@ struct SlidingBackward {
 #pragma unroll
     for (int i = 0; i < across * A::channels; ++i) {
       const int ox = first<W> + i / A::channels, c = i % A::channels;
-      const Value share = gradients.at(ox, c) * tile.template scale<Value, UniformDivisor>(params, oz, oy, ox);
+      const Value share =
+          gradients.at(ox, c) * tile.template reciprocal<Value, UniformDivisor>(params, oz, oy, ox).scale;
       for_taps<W>(ox, [&](int, int x) { row[x * A::channels + c] += share; });
     }
 #pragma unroll
@@ -108,5 +109,8 @@ struct SlidingBackward {
     writer.finish();
   }
 };
+
+template <class T, Reduction R, Positions Kind, class D, class H, class W, int Threads, class... Tilings>
+struct SlidingBackward : OneOf<typename Tilings::template Of<BackwardVariant, T, R, Kind, D, H, W, Threads>...> {};
 
 }  // namespace pool

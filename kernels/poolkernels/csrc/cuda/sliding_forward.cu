@@ -25,7 +25,7 @@ POOL_DEVICE auto fold(const Tap& tap, const Join& join) {
 }
 
 template <class T, Reduction R, Positions Kind, bool UniformDivisor, class D, class H, class W, class A, int Threads>
-struct SlidingForward {
+struct ForwardVariant {
   using Params = SlidingParams;
   static constexpr int threads = Threads;
   using Value = Wide<T>;
@@ -131,7 +131,7 @@ struct SlidingForward {
           const Item item = reduce<D, Z>([&](int z) { return slices[z][y][held]; });
           if constexpr (R == Reduction::Average) {
             // A sum starts at +0.0.
-            values[i] = (item + Value(0)) * tile.template scale<Value, UniformDivisor>(params, Z, y, x);
+            values[i] = tile.template reciprocal<Value, UniformDivisor>(params, Z, y, x).divide(item + Value(0));
           } else if constexpr (Kind == Positions::None) {
             values[i] = lane_of(item, lane);
           } else {
@@ -153,5 +153,8 @@ struct SlidingForward {
     if constexpr (Kind != Positions::None) position_writer.finish();
   }
 };
+
+template <class T, Reduction R, Positions Kind, class D, class H, class W, int Threads, class... Tilings>
+struct SlidingForward : OneOf<typename Tilings::template Of<ForwardVariant, T, R, Kind, D, H, W, Threads>...> {};
 
 }  // namespace pool

@@ -5,13 +5,23 @@
 
 namespace pool {
 
-template <class T, Reduction R, Positions Kind, class I, class B>
-struct Spread {
+template <class T, Reduction R, class I, class B>
+struct SpreadVariant {
   using Params = PoolParams<I>;
   static constexpr int threads = kBlock;
   static constexpr int width = B::channels * B::run;
 
+  // An adaptive layer records taps or indices as the size of its input allows.
   static POOL_DEVICE void run(const Params& params) {
+    if (R == Reduction::Max && params.kind == Positions::Indices) {
+      spread(params, static_cast<const int64_t*>(params.positions));
+    } else {
+      spread(params, static_cast<const uint8_t*>(params.positions));
+    }
+  }
+
+  template <class Position>
+  static POOL_DEVICE void spread(const Params& params, [[maybe_unused]] const Position* positions) {
     const I item = I(blockIdx.x) * kBlock + threadIdx.x;
     if (item >= params.grid.items) return;
     const FastGeometry<I> geometry = B::geometry(params.geometry);
@@ -29,19 +39,24 @@ struct Spread {
           const I tap_x = geometry.width.tap_at(ox, x);
           if (tap_z < 0 || tap_y < 0 || tap_x < 0) continue;
           const I pixel = (oz * geometry.height.output + oy) * geometry.width.output + ox;
-          [[maybe_unused]] const Wide<T> scale = 1 / Wide<T>(params.divisor.of(geometry, oz, oy, ox));
-          [[maybe_unused]] const I own = Kind == Positions::Taps ? geometry.tap(tap_z, tap_y, tap_x) : index;
+          const auto load = [&]<class Element>(const Element* tensor, int p) {
+            return Pack<Element, B::channels>::load(B::at(tensor, params, place, p, geometry.output_pixels(), pixel));
+          };
+          const T* source = static_cast<const T*>(params.source);
+          if constexpr (R == Reduction::Average) {
+            const Wide<T> scale = 1 / Wide<T>(params.divisor.of(geometry, oz, oy, ox));
 #pragma unroll
-          for (int p = 0; p < B::planes; ++p) {
-            const auto load = [&]<class Element>(const Element* tensor) {
-              return Pack<Element, B::channels>::load(B::at(tensor, params, place, p, geometry.output_pixels(), pixel));
-            };
-            const auto gradients = load(static_cast<const T*>(params.source));
-            if constexpr (R == Reduction::Average) {
+            for (int p = 0; p < B::planes; ++p) {
+              const auto gradients = load(source, p);
 #pragma unroll
               for (int i = 0; i < width; ++i) sums[p][i] += gradients[i / B::run] * scale;
-            } else {
-              const auto winners = load(static_cast<const PositionType<Kind>*>(params.positions));
+            }
+          } else {
+            const I own = sizeof(Position) == 1 ? geometry.tap(tap_z, tap_y, tap_x) : index;
+#pragma unroll
+            for (int p = 0; p < B::planes; ++p) {
+              const auto gradients = load(source, p);
+              const auto winners = load(positions, p);
 #pragma unroll
               for (int i = 0; i < width; ++i) {
                 if (I(winners[i / B::run]) == own + i % B::run) sums[p][i] += gradients[i / B::run];
@@ -58,5 +73,8 @@ struct Spread {
     });
   }
 };
+
+template <class T, Reduction R, class I, class... Bundles>
+struct Spread : OneOf<SpreadVariant<T, R, I, Bundles>...> {};
 
 }  // namespace pool

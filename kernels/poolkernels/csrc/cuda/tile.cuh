@@ -1,14 +1,14 @@
 // Register tiles for the sliding kernels: which tile a thread has, and where it lies.
 #pragma once
 
-#include "cuda/kernel.cuh"
+#include "cuda/variants.cuh"
 
 namespace pool {
 
-// One axis of a window that is known at compile time. A tile advances by `Count` windows along it.
-template <int Kernel, int Stride, int Padding, int Dilation, int Count>
+// One axis of a window that is known at compile time.
+template <int Kernel, int Stride, int Padding, int Dilation>
 struct Slide {
-  static constexpr int kernel = Kernel, stride = Stride, padding = Padding, dilation = Dilation, windows = Count;
+  static constexpr int kernel = Kernel, stride = Stride, padding = Padding, dilation = Dilation;
   static constexpr int reach = (Kernel - 1) * Dilation;
 
   // With the constants in place, the shared geometry's divisions fold away.
@@ -17,12 +17,26 @@ struct Slide {
   }
 };
 
+// A tile advances by `Count` windows along this axis.
+template <class S, int Count>
+struct Tiled : S {
+  static constexpr int windows = Count;
+};
+
 // What a thread moves at once: neighbouring pixels of a contiguous row, or the channels of one channels-last pixel.
 // `WholeWords`: the sources begin and end on 4-byte boundaries. `Bands`: a block's tiles make whole rows.
 template <bool ChannelsLast, int Channels, int SourcePixels, int ResultPixels, bool WholeWords, bool Bands>
 struct Access {
   static constexpr bool channels_last = ChannelsLast, whole_words = WholeWords, bands = Bands;
   static constexpr int channels = Channels, source_pixels = SourcePixels, result_pixels = ResultPixels;
+};
+
+// A variant of a sliding kernel: its tile in windows, and whether all windows of an average have one divisor.
+template <int Depth, int Height, int Width, class A, bool UniformDivisor>
+struct Tiling {
+  template <template <class, Reduction, Positions, bool, class, class, class, class, int> class Kernel, class T,
+            Reduction R, Positions Kind, class D, class H, class W, int Threads>
+  using Of = Kernel<T, R, Kind, UniformDivisor, Tiled<D, Depth>, Tiled<H, Height>, Tiled<W, Width>, A, Threads>;
 };
 
 // The input or the output side of a pooling, seen from a tile's origin.
@@ -51,6 +65,18 @@ struct Frame {
 
   POOL_DEVICE bool has_row(int dz, int dy) const {
     return unsigned(z + dz) < unsigned(depth) && unsigned(y + dy) < unsigned(height);
+  }
+};
+
+template <class V>
+struct Reciprocal {
+  V divisor, scale;
+
+  // Gives what a division gives, in a fraction of its instructions. The product alone can be one unit off, and then
+  // the mean of ones is not 1. An infinite product has no remainder to mend it with.
+  POOL_DEVICE V divide(V sum) const {
+    const V product = sum * scale, mended = fma(fma(-product, divisor, sum), scale, product);
+    return mended == mended ? mended : product;
   }
 };
 
@@ -94,13 +120,14 @@ struct Tile {
                  geometry.channels);
   }
 
-  // 1 / divisor for a window, counted from the tile's first.
+  // For a window, counted from the tile's first.
   template <class V, bool Uniform>
-  POOL_DEVICE V scale(const SlidingParams& params, int dz, int dy, int dx) const {
-    if constexpr (Uniform) return V(params.scale);
+  POOL_DEVICE Reciprocal<V> reciprocal(const SlidingParams& params, int dz, int dy, int dx) const {
+    if constexpr (Uniform) return {V(params.uniform_divisor), V(params.uniform_scale)};
     const Frame first = output();
     const Divisor counted{0, params.divisor.include_padding};
-    return V(1) / V(larger(int(counted.of(geometry, first.z + dz, first.y + dy, first.x + dx)), 1));
+    const V divisor = V(larger(int(counted.of(geometry, first.z + dz, first.y + dy, first.x + dx)), 1));
+    return {divisor, 1 / divisor};
   }
 };
 

@@ -13,8 +13,8 @@ PoolShape forward_shape(Reduction reduction, const Tensor& input, Ints window, S
   return {reduction, input.sym_sizes(), window, output_size, channels_last};
 }
 
-PoolShape backward_shape(Reduction reduction, const Tensor& gradient, Ints window, Sizes output_size,
-                         Sizes input_size, bool channels_last) {
+PoolShape backward_shape(Reduction reduction, const Tensor& gradient, Ints window, Sizes output_size, Sizes input_size,
+                         bool channels_last) {
   check_supported(gradient);
   c10::SymDimVector input(gradient.sym_sizes().slice(0, std::max<int64_t>(gradient.dim() - input_size.size(), 0)));
   input.append(input_size.begin(), input_size.end());
@@ -77,7 +77,8 @@ Tensor run(Pass pass, const PoolShape& shape, const Tensor& source, const Tensor
   Tensor result = shape.allocate(is_backward ? shape.input() : shape.output(), source.device(), source.scalar_type());
   if ((source.is_meta() && !is_planning()) || result.numel() == 0) return result;
 
-  PoolCall call{pass, type, shape.geometry(), divisor, Positions::None, nullptr, result.mutable_data_ptr(), nullptr};
+  PoolCall call{pass, type, shape.geometry(), shape.sizing(), divisor};
+  call.result = result.mutable_data_ptr();
   const Tensor dense_positions = positions.defined() ? shape.dense(positions) : positions;
   if (positions.defined()) {
     call.kind = positions.scalar_type() == at::kByte ? Positions::Taps : Positions::Indices;

@@ -1,7 +1,7 @@
 // The one argument check and the one shape rule of all pooling ops. Sizes may be symbolic.
 #pragma once
 
-#include "core/window.h"
+#include "core/call.h"
 #include "ops/ops.h"
 
 namespace pool {
@@ -9,9 +9,13 @@ namespace pool {
 class PoolShape {
  public:
   PoolShape(Reduction reduction, Sizes input, Ints window, Sizes output_size, bool channels_last)
-      : reduction_(reduction), window_(window), dims_(spatial_dims(window, output_size)),
-        leading_(int(input.size()) - dims_), channels_last_(channels_last && leading_ == 2),
-        input_(input), output_(input) {
+      : reduction_(reduction),
+        window_(window),
+        dims_(spatial_dims(window, output_size)),
+        leading_(int(input.size()) - dims_),
+        channels_last_(channels_last && leading_ == 2),
+        input_(input),
+        output_(input) {
     TORCH_CHECK(dims_ >= 1 && dims_ <= 3 && (adaptive() || int(window.size()) == 4 * dims_ + 1),
                 "a pool has one, two or three axes");
     check_input();
@@ -21,6 +25,7 @@ class PoolShape {
   }
 
   bool adaptive() const { return window_.empty(); }
+  Sizing sizing() const { return adaptive() ? Sizing::Adaptive : ceil_mode() ? Sizing::Ceil : Sizing::Floor; }
   int dims() const { return dims_; }
   Sizes input() const { return input_; }
   Sizes output() const { return output_; }
@@ -134,11 +139,10 @@ class PoolShape {
     if (dims_ == 3 && reduction_ == Reduction::Average) {
       TORCH_SYM_CHECK(length.sym_ge(k), name(), ": shape ", input(), " is smaller than the kernel size ", k);
     }
-    const c10::SymInt room = length + (2 * p - d * (k - 1) - 1 + (ceil_mode() ? s - 1 : 0));
+    const c10::SymInt room = length + slack(k, s, p, d, ceil_mode());
     TORCH_SYM_CHECK(room.sym_ge(0), name(), ": no window fits dimension ", leading_ + axis, " of shape ", input(),
                     " with kernel_size ", k, ", padding ", p, " and dilation ", d);
-    // A last window must start before the input ends.
-    return (ceil_mode() ? room.min(length + (p - 1)) : room) / s + 1;
+    return room / s + 1;
   }
 
   Axis make_axis(int axis) const {
