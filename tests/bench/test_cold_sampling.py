@@ -10,6 +10,7 @@ from poolbench.worker.cold_sampling import ColdSampler, Launch, WallTime
 
 DEFAULT_HZ = 2e9
 LATENCY_S = 8e-6
+HOLDING_S = 5e-6  # What it costs the timed stream that the others wait too.
 
 
 @dataclass
@@ -17,6 +18,8 @@ class ModelGpu:
     kernel_s: float = 100e-6
     launch_s: float = 20e-6
     side_stream_s: float = 0.0
+    joins: bool = False  # The current stream waits for the side stream.
+    is_torchs: bool = True  # Otherwise the side stream cannot be held.
     waits: bool = False
     clock_shares: list[float] = field(default_factory=list)  # For the next launches.
     steady_share: float = 1.0
@@ -24,10 +27,15 @@ class ModelGpu:
     pauses: list[float] = field(default_factory=list)
     default_sm_hz: float = DEFAULT_HZ
 
-    def launch(self, call, hold_s):
+    def launch(self, call, hold_s, all_streams=False):
         share = self.clock_shares.pop(0) if self.clock_shares else self.steady_share
+        holding_s = HOLDING_S * all_streams
+        if call is not print:
+            return Launch(1e-6 + holding_s, True, share * DEFAULT_HZ)
         leaked_s = max(0, self.launch_s - hold_s)
-        return Launch(self.kernel_s / share + leaked_s, not (leaked_s or self.waits), share * DEFAULT_HZ)
+        head_start_s = 0 if all_streams and self.is_torchs else max(0, hold_s - self.launch_s)
+        busy_s = max(self.kernel_s / share, (self.side_stream_s - head_start_s) * self.joins)
+        return Launch(busy_s + leaked_s + holding_s, not (leaked_s or self.waits), share * DEFAULT_HZ)
 
     def wall_time(self, call):
         self.wall_hiccups -= 1
@@ -85,6 +93,19 @@ def test_work_on_a_side_stream_is_timed():
     sampler = prepared(ModelGpu(kernel_s=2e-6, side_stream_s=300e-6))
     assert sampler.sample(print) >= 300e-6
     assert "outside the current stream" in sampler.conditions()[1][0]
+
+
+@settings(derandomize=True, deadline=None)
+@given(side_s=st.floats(5e-6, 0.05), launch_s=st.floats(1e-6, 0.003))
+def test_a_joined_side_stream_gets_no_head_start(side_s, launch_s):
+    sampler = prepared(ModelGpu(2e-6, launch_s, side_s, joins=True))
+    assert sampler.sample(print) >= side_s
+    assert "outside the current stream" in sampler.conditions()[1][0]
+
+
+def test_nor_does_a_joined_stream_that_torch_does_not_know():
+    sampler = prepared(ModelGpu(kernel_s=2e-6, side_stream_s=2e-3, joins=True, is_torchs=False))
+    assert sampler.sample(print) >= 2e-3
 
 
 def test_a_few_slow_wall_times_do_not_cost_an_honest_kernel_its_events():

@@ -73,6 +73,19 @@ def test_work_on_a_side_stream_is_timed(gpu, joins):
     assert "outside the current stream" in notes
 
 
+def test_short_work_on_a_joined_side_stream_gets_no_head_start(gpu):
+    side, short = torch.cuda.Stream(), 30_000  # About 15 microseconds: too little for the wall clock.
+
+    def elsewhere():
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(short)
+        torch.cuda.current_stream().wait_stream(side)
+
+    cycles, notes = measured(gpu, elsewhere)
+    assert cycles > 0.8 * short
+    assert "outside the current stream" in notes
+
+
 def test_peak_memory_counts_scratch_buffers(gpu):
     def with_scratch():
         scratch = torch.ones(3 * 2**20, dtype=torch.uint8, device="cuda")

@@ -16,6 +16,7 @@ _GAUGE_CYCLES = 400_000  # About 0.2 ms, so that the cost of its launch misreads
 _EVENT_TICK_S = 0.5e-6
 _COPY_BYTES = 2**30
 _KEPT_SHARE = 1 / 8
+_POOLED_STREAMS = 32  # torch hands out so many for each priority, in turn: kStreamsPerPool in CUDAStream.cpp.
 
 
 class Cuda:
@@ -24,8 +25,11 @@ class Cuda:
         torch.cuda.set_device(self.torch_device)
         properties = torch.cuda.get_device_properties(self.torch_device)
         self._memory_bytes: int = properties.total_memory
-        self._flush = torch.empty(properties.L2_cache_size // 4, dtype=torch.int32, device=name)
+        self._twice_l2 = torch.zeros(2 * properties.L2_cache_size // 4, dtype=torch.float32, device=name)
         self._stream = torch.cuda.current_stream()
+        self._other_streams = [
+            torch.cuda.Stream(priority=priority) for priority in (0, -1) for _ in range(_POOLED_STREAMS)
+        ]
         self._start, self._stop, self._gauged = (torch.cuda.Event(enable_timing=True) for _ in range(3))
         self._idle_s = 0.0
         self.default_sm_hz: float = 1e3 * getattr(properties, "clock_rate", 0)
@@ -36,11 +40,13 @@ class Cuda:
         self._idle_s = median(self.wall_time(lambda: None).total_s for _ in range(9))
         self._sampler = ColdSampler(self)
 
-    def launch(self, call: Call, hold_s: float) -> Launch:
-        self._flush_l2()
+    def launch(self, call: Call, hold_s: float, all_streams: bool = False) -> Launch:
+        self.flush_l2()
         if hold_s:
             torch.cuda._sleep(int(hold_s * self.default_sm_hz))
         self._start.record(self._stream)
+        for stream in self._other_streams if all_streams else ():
+            stream.wait_event(self._start)
         call()
         self._stop.record(self._stream)
         # The time that a known number of cycles takes is the SM clock, as the kernel left it.
@@ -55,7 +61,7 @@ class Cuda:
         )
 
     def wall_time(self, call: Call) -> WallTime:
-        self._flush_l2()
+        self.flush_l2()
         start = perf_counter()
         call()
         launched = perf_counter()
@@ -102,6 +108,7 @@ class Cuda:
         if torch.cuda.memory_reserved() > _KEPT_SHARE * self._memory_bytes:
             torch.cuda.empty_cache()
 
-    def _flush_l2(self) -> None:
-        self._flush.zero_()
+    def flush_l2(self) -> None:
+        """By reading: lines that were written would have to go back to memory in the timed kernel's time."""
+        self._twice_l2.sum()
         self.synchronize()
