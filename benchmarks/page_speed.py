@@ -15,11 +15,11 @@ from statistics import median
 import httpx
 import numpy as np
 from playwright.sync_api import Page, sync_playwright
-from service_speed import seconds, served, sha
 
 from poolservice.alerts import list_alerts
 from poolservice.run_format import parse_run
 from poolservice.store import Store, open_store
+from service_speed import seconds, served, sha
 
 COMMITS, FULL_COMMITS, CASES_OF_OLD_COMMITS = 1000, 30, 16
 PAGES = {

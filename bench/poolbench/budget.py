@@ -15,8 +15,9 @@ class OutOfTime(BaseException):
 class Budget:
     """It binds only once something has been measured, so that even too small a budget makes progress."""
 
-    def __init__(self, seconds: float = math.inf) -> None:
-        self.has_progress = False
+    def __init__(self, seconds: float = math.inf, *, has_progress: bool = False) -> None:
+        self.has_progress = has_progress
+        self.has_cut = False  # Set by a job that it cut short, and that kept what was finished.
         self._end = time.monotonic() + seconds
 
     def left_s(self) -> float:

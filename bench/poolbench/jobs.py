@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, Self, TypeVar
 
+from poolbench.budget import Budget
 from poolbench.cases import Case
 from poolbench.checkouts import check_out
 from poolbench.comparing import compare_command
@@ -60,6 +61,7 @@ class Measure:
     processes: int | None = None
     in_place: bool = False
     labels: Collection[str] | None = None
+    budget: Budget | None = None
     part: Shard = Shard(1, 1)  # noqa: RUF009 (it is frozen)
 
     @property
@@ -76,7 +78,7 @@ class Measure:
             return None
         with lab.job(cases):
             tree = self.tree if self.in_place else check_out(lab, self.tree)
-            return measure_tree(lab, tree, self.peers, self.processes)
+            return measure_tree(lab, tree, self.peers, self.processes, self.budget)
 
 
 @dataclass(frozen=True)

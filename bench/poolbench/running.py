@@ -1,8 +1,10 @@
 """`poolbench run`: one tree beside torch and its peers, over several fresh processes."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 from poolbench import machine, turns
+from poolbench.budget import Budget, OutOfTime
 from poolbench.cases import Case
 from poolbench.config import Impl, suggestion
 from poolbench.contender import Contender
@@ -12,6 +14,8 @@ from poolbench.lab import Lab
 from poolbench.progress import say, tracked
 from poolbench.trees import Tree, as_measured, build, build_in_place, require_unchanged, source_of
 from poolbench.worker.protocol import COMPILED_TORCH, CUDNN, ONNX_RUNTIME
+from poolservice.compare.report import counted
+from poolservice.kernel_facts import KernelFacts
 from poolservice.run_format import CONTROL_IMPL, Result, Run, Side
 
 BUILT_IN_PEERS = {"compile": COMPILED_TORCH, "onnxruntime": ONNX_RUNTIME, "cudnn": CUDNN}
@@ -19,7 +23,16 @@ _CPU_PROCESSES = 6
 _GPU_PROCESSES = 4  # Each must start CUDA, and GPU times vary little from process to process.
 
 
-def measure_tree(lab: Lab, tree: Tree, extra_peers: Sequence[str] = (), processes: int | None = None) -> Run:
+def measure_tree(
+    lab: Lab,
+    tree: Tree,
+    extra_peers: Sequence[str] = (),
+    processes: int | None = None,
+    budget: Budget | None = None,
+    with_kernels: bool = True,
+) -> Run:
+    """When `budget` is spent, the run holds the cases and the processes that were finished by then."""
+    enforced = budget.enforced if budget else nullcontext
     peers = _peers(lab, extra_peers)
     if not tree.checkout:  # A checkout was built when it was made.
         tree = build_in_place(lab, lab.impls.values(), tree)
@@ -28,24 +41,42 @@ def measure_tree(lab: Lab, tree: Tree, extra_peers: Sequence[str] = (), processe
     processes = processes or (_GPU_PROCESSES if lab.on_gpu else _CPU_PROCESSES)
     bandwidths = {case: lab.copy_bytes_per_s(case.spec["threads"]) for case in cases}
 
-    for process in range(processes):
-        # Peers may compile each case anew in every process, and they decide nothing.
-        present = [contender for contender in contenders if process == 0 or contender.role != "peer"]
-        with tracked(
-            lab.shuffled(cases, lambda case: case), f"Process {process + 1} of {processes}"
-        ) as pending:
-            for case in pending:
-                for contender in lab.random.sample(present, len(present)):
-                    _measure(lab, contender, case, seed=process)
-        for contender in present:
-            contender.retire()
-        lab.end_pass()
+    finished: set[Case] = set()
+    kernels: list[KernelFacts] = []
+    try:
+        for process in range(processes):
+            # Peers may compile each case anew in every process, and they decide nothing.
+            present = [contender for contender in contenders if process == 0 or contender.role != "peer"]
+            order = lab.shuffled(cases, lambda case: case)
+            with tracked(order, f"Process {process + 1} of {processes}") as pending:
+                for case in pending:
+                    # The first case always finishes, so that even too small a budget gives a run.
+                    with (enforced if finished else nullcontext)():
+                        _measure_all(lab, present, case, process)
+                    finished.add(case)
+            for contender in present:
+                contender.retire()
+            lab.end_pass()
+            require_unchanged(lab, tree)
+        if with_kernels:
+            with enforced():
+                kernels = kernels_for_run(lab, tree, cases)
+    except OutOfTime:
+        if not budget:
+            raise  # It is the budget of a larger job, such as a night.
+        lab.close()  # A worker may be in the middle of an exchange.
         require_unchanged(lab, tree)
+        say(f"The --budget is spent, with {len(finished)} of {counted(len(cases), 'case')} measured")
+        budget.has_cut = True
 
     tree = as_measured(lab, tree)
-    results = [result for case in cases for result in _results(contenders, case, bandwidths[case])]
+    results = [
+        result
+        for case in cases
+        if case in finished
+        for result in _results(contenders, case, bandwidths[case])
+    ]
     versions = machine.versions(lab.survey())
-    kernels = kernels_for_run(lab, tree, cases)
     return lab.document(
         Side(commit=tree.commit, dirty=tree.dirty, results=results, versions=versions, kernels=kernels)
     )
@@ -83,6 +114,16 @@ def _contenders(lab: Lab, tree: Tree, peers: Mapping[str, Impl]) -> list[Contend
         except UnusableCode as error:
             say(f"Going on without the peer {name}: {error}")
     return contenders
+
+
+def _measure_all(lab: Lab, contenders: Sequence[Contender], case: Case, process: int) -> None:
+    try:
+        for contender in lab.random.sample(contenders, len(contenders)):
+            _measure(lab, contender, case, seed=process)
+    except OutOfTime:
+        for contender in contenders:
+            del contender.records[case].samples[process:]
+        raise
 
 
 def _measure(lab: Lab, contender: Contender, case: Case, seed: int) -> None:

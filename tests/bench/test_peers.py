@@ -1,37 +1,12 @@
 """The built-in peers give torch's answers, and stay out of the cases that they cannot run."""
 
-from functools import partial
-
 import pytest
 import torch
 from onnx.helper import make_node
+from peer_kit import LAYOUTS, POOLS, both, spec
 
-from poolbench.worker.inputs import Inputs
-from poolbench.worker.loading import torch_reference
 from poolbench.worker.onnxruntime_peer import Peer, model_of
 from poolbench.worker.protocol import Refused
-
-POOLS = [
-    ("max_pool1d", [2, 5, 41], {"kernel_size": 4, "stride": 3, "padding": 2}),
-    ("max_pool2d", [2, 16, 9, 12], {"kernel_size": [3, 2], "stride": [2, 1], "padding": [1, 0]}),
-    ("avg_pool2d", [2, 3, 9, 12], {"kernel_size": 3, "stride": 2, "padding": 1}),
-    ("avg_pool3d", [1, 3, 5, 6, 7], {"kernel_size": 3, "padding": 1, "count_include_pad": False}),
-    ("adaptive_max_pool2d", [2, 3, 9, 12], {"output_size": [3, 2]}),
-    ("adaptive_avg_pool2d", [2, 3, 7, 7], {"output_size": 1}),
-]
-LAYOUTS = ["contiguous", "channels_last"]
-
-
-def spec(op, shapes, args, **others):
-    plain = {"dtype": "float32", "layout": "contiguous", "backward": False, "threads": 1, "reference": None}
-    return {"op": op, "shapes": shapes, "args": args, **plain, **others}
-
-
-def both(peer, case, device="cpu"):
-    inputs = Inputs(case, torch.device(device), None, seed=0)
-    reference = torch_reference(case["op"])
-    calls = (partial(each, *inputs.tensors, **case["args"]) for each in (peer(case, reference), reference))
-    return inputs, *calls
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -74,22 +49,3 @@ def test_onnxruntime_transposes_only_what_is_stored_in_another_order():
     rows = torch.empty(2, 3, 4, 5)
     assert ops(rows, rows, rows) == ["Max"]
     assert ops(rows, rows.contiguous(memory_format=torch.channels_last), rows) == ["Transpose", "Max"]
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(("op", "shape", "args"), POOLS)
-def test_cudnn_matches_torch_in_both_passes_on_the_current_stream(op, shape, args, dtype, layout):
-    from poolbench.worker import cudnn_peer
-
-    case = spec(op, [shape], args, dtype=dtype, layout=layout, backward=True, threads=None)
-    with torch.cuda.stream(torch.cuda.Stream()):
-        inputs, ours, theirs = both(cudnn_peer.Peer, case, "cuda")
-        found, expected = ours(), theirs()
-        torch.testing.assert_close(found, expected)
-        upstream = torch.randn_like(expected)
-        torch.testing.assert_close(
-            *(torch.autograd.grad(y, inputs.tensors, upstream) for y in (found, expected))
-        )

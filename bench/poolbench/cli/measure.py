@@ -47,6 +47,15 @@ def run(
     commits: Annotated[
         str | None, Option(metavar="A..B", help="Fill in a history: measure each commit after A, up to B.")
     ] = None,
+    budget_s: Annotated[
+        float | None,
+        Option(
+            "--budget",
+            metavar="SECONDS",
+            callback=options.seconds,
+            help="Stop after this, keep the cases that are measured, and exit with 4.",
+        ),
+    ] = None,
     shard: options.Shard = None,
     group: options.Group = None,
     ray: options.Ray = None,
@@ -60,6 +69,7 @@ def run(
 ) -> None:
     """Measure the working tree beside torch and its stored baseline."""
     from poolbench.backfill import Backfill, commits_in
+    from poolbench.budget import Budget
     from poolbench.destinations import deliver, open_destination
     from poolbench.jobs import Measure
     from poolbench.progress import printable, say
@@ -71,6 +81,9 @@ def run(
 
     workspace = Workspace(Path.cwd())
     settings = Settings(suite, filters or (), device, machine, module, timeout, shard)
+    if budget_s and (commits or ray or shard):
+        raise ToolError("--budget cuts one whole run short, so it takes no --commits, --ray or --shard")
+    budget = Budget(budget_s, has_progress=True) if budget_s else None
     if commits:
         if group or save:
             raise ToolError("--commits stores a run for each commit, so it takes neither --group nor --save")
@@ -91,7 +104,7 @@ def run(
         with open_rig(workspace, settings, ray) as rig:
             destination = held.enter_context(open_destination(workspace, db, server))
             # Only now, as the user may have gone on editing while this command waited for the device.
-            job = Measure(working_tree(workspace), peer or (), processes, in_place)
+            job = Measure(working_tree(workspace), peer or (), processes, in_place, budget=budget)
             runs = put_in_group(rig.measure(job), "run", settings, group)
         # Storing comes first, so that a closed pipe or a full disk costs no run.
         try:
@@ -104,7 +117,8 @@ def run(
     for measured, comparison in zip(runs, comparisons, strict=True):
         Terminal(stderr=as_json).show_run(measured, comparison)
     # A first run has no baseline, and has done all that it can.
-    raise Exit(exit_status(found.outcome for found in comparisons if found.outcome != "no_baseline"))
+    outcomes = [found.outcome for found in comparisons if found.outcome != "no_baseline"]
+    raise Exit(exit_status([*outcomes, "undecided"] if budget and budget.has_cut else outcomes))
 
 
 @commands.command()

@@ -51,7 +51,8 @@ def speed(
         with closing(Lab(workspace, settings, sys.executable)) as lab:
             workspace.file = random_suite.with_random_suite(workspace.file, random, seed, lab.on_gpu)
     with open_lab(workspace, settings) as lab:
-        measured = measure_tree(lab, working_tree(workspace), peer or peers_for_device(lab), processes)
+        peers = peer or peers_for_device(lab)
+        measured = measure_tree(lab, working_tree(workspace), peers, processes, with_kernels=False)
     report = speed_report(measured)
     if as_json:
         print(report.model_dump_json(), flush=True)

@@ -117,11 +117,7 @@ class Implementation(Importer):
 
     def function(self, case: CaseSpec) -> Function:
         if self.name == COMPILED_TORCH:
-            # Compiler subprocesses would disturb the timing of other workers.
-            os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-            torch.compiler.reset()
-            reference = self.reference(case)
-            return torch.compile(lambda *inputs, **args: reference(*inputs, **args), dynamic=False)
+            return compiled(self.reference(case))
         if self._module is None:
             return _TORCH_OPS.get(case["op"]) or self.reference(case)
         if self.name in _ADAPTED:
@@ -144,6 +140,13 @@ class Implementation(Importer):
             if f"{name}.".startswith(f"{error.name}."):
                 raise missing from None
             raise
+
+
+def compiled(function: Function) -> Function:
+    # Compiler subprocesses would disturb the timing of other workers.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    torch.compiler.reset()
+    return torch.compile(lambda *inputs, **args: function(*inputs, **args), dynamic=False)
 
 
 def torch_reference(op: str) -> Function:

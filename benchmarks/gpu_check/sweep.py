@@ -1,9 +1,9 @@
 """Time each CUDA kernel under other launch parameters, beside the launch code's own choice.
 
-    python benchmarks/cuda_sweep.py [-k TEXT] [--random N] [--save FILE]
+    make gpu-sweep SWEEP="[-k TEXT] [--random N] [--save FILE]"
 
 Prints each choice's share of the copy bandwidth, and the best alternative. Every alternative must also
-give the chosen kernel's result. Tensors are several times the L2 cache, so launches run back to back.
+give the chosen kernel's result. The timer is that of `poolbench run`.
 """
 
 import argparse
@@ -23,6 +23,7 @@ from pathlib import Path
 
 import torch
 
+from poolbench.worker.devices import Device, open_device
 from poolkernels import native, targets
 from poolkernels.arguments import window
 from poolkernels.build import BuildError, build
@@ -31,7 +32,7 @@ from poolkernels.cuda_tuning import overridden
 
 OPS = torch.ops.poolkernels
 Settings = dict[str, int]
-BYTES = 256 << 20
+SAMPLES = 5
 # Channels and spatial sizes; then kernel size, stride, padding and dilation, or an output size.
 POOLINGS = [
     ("max", (64, 112, 112), (3, 2, 1, 1)),
@@ -80,11 +81,11 @@ def random_poolings(count: int, seed: int) -> Iterator[tuple]:
 
 
 def pooling_jobs(
-    family: str, shape: tuple, arguments: tuple | int, dtype: torch.dtype, last: bool, device: str
+    family: str, shape: tuple, arguments: tuple | int, dtype: torch.dtype, last: bool, size: int, device: str
 ) -> list[Job]:
     dims = len(shape) - 1
     input = torch.randn(
-        max(BYTES // dtype.itemsize // math.prod(shape), 1), *shape, dtype=dtype, device=device
+        max(size // dtype.itemsize // math.prod(shape), 1), *shape, dtype=dtype, device=device
     )
     if last:
         input = input.movedim(1, -1).contiguous().movedim(-1, 1)
@@ -124,6 +125,7 @@ def pooling_jobs(
 
 
 def alternatives(kernel: str) -> Iterator[Settings]:
+    yield {}
     if kernel.startswith("Sliding"):
         is_last = "Access<true" in kernel
         axes = {"tile_height": [1, 2, 4], "tile_width": [1, 2]}
@@ -155,7 +157,8 @@ def plan(job: Job, with_alternatives: bool) -> list[tuple[Settings, dict[str, st
             return planned_kernels([job.call])[0]
 
     others = alternatives(next(iter(kernels({})))) if with_alternatives else ()
-    return [(settings, kernels(settings)) for settings in [{}, *others]]
+    # Built alone, a variant takes a fraction of the time, and shows what sharing a kernel costs it.
+    return [(settings, kernels(settings)) for settings in [{}, *({"exact": 1, **each} for each in others)]]
 
 
 def build_all(sources: dict[str, str], architecture: str) -> None:
@@ -168,33 +171,24 @@ def build_all(sources: dict[str, str], architecture: str) -> None:
         list(pool.map(attempt, sources))
 
 
-def checked_seconds(job: Job, settings: Settings, expected: tuple[torch.Tensor, ...]) -> float:
+def checked_seconds(
+    device: Device, job: Job, settings: Settings, expected: tuple[torch.Tensor, ...]
+) -> float:
     with overridden(**settings):
         for actual, wanted in zip(job.call(), expected, strict=True):
             slack = 4 * torch.finfo(actual.dtype).eps if actual.is_floating_point() else 0
             if not torch.allclose(actual, wanted, rtol=slack, atol=4 * slack):
                 raise RuntimeError("its result differs from the chosen kernel's")
-        return seconds(job.call)
-
-
-def seconds(call: Callable[[], object], launches: int = 4) -> float:
-    times = []
-    for _ in range(3):
-        start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        call()
-        start.record()
-        for _ in range(launches):
-            call()
-        stop.record()
-        stop.synchronize()
-        times.append(start.elapsed_time(stop) / launches / 1e3)
-    return statistics.median(times)
+        device.prepare(job.call)
+        return statistics.median(device.time(job.call, 1, SAMPLES, False))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", help="only jobs whose name holds this text")
     parser.add_argument("--random", type=int, default=0, help="add this many randomly drawn poolings")
+    parser.add_argument("--device", default="cuda", help="cpu only rehearses: it has no launch parameters")
+    parser.add_argument("--megabytes", type=int, default=256, help="of each input")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--choices-only", action="store_true", help="time no alternatives")
     parser.add_argument("--build-only", metavar="ARCH", help="such as sm_90; needs no GPU")
@@ -206,28 +200,30 @@ def main() -> int:
     poolings = [*POOLINGS, *random_poolings(options.random, options.seed)]
     cases = list(itertools.product(poolings, [torch.float32, torch.bfloat16], [False, True]))
 
-    def jobs(device: str) -> Iterator[Job]:
-        for pooling, dtype, last in cases:
-            yield from (job for job in pooling_jobs(*pooling, dtype, last, device) if options.k in job.name)
+    def jobs(case: tuple, device: str) -> list[Job]:
+        pooling, dtype, last = case
+        made = pooling_jobs(*pooling, dtype, last, options.megabytes << 20, device)
+        return [job for job in made if options.k in job.name]
 
-    plans = {job.name: plan(job, not options.choices_only) for job in jobs("meta")}
+    cases = [case for case in cases if jobs(case, "meta")]
+    plans = {job.name: plan(job, not options.choices_only) for case in cases for job in jobs(case, "meta")}
     if not plans:
         parser.error(f"-k: no job's name holds {options.k!r}")
     sources = {name: file for each in plans.values() for _, kernels in each for name, file in kernels.items()}
-    build_all(sources, options.build_only or "sm_{}{}".format(*torch.cuda.get_device_capability()))
+    if options.build_only or options.device != "cpu":
+        build_all(sources, options.build_only or "sm_{}{}".format(*torch.cuda.get_device_capability()))
     if options.build_only:
         return 0
 
-    source = torch.randn(BYTES // 4, device="cuda")
-    copy = torch.empty_like(source)
-    bandwidth = 2 * source.nbytes / seconds(lambda: copy.copy_(source))
-    print(f"{torch.cuda.get_device_name()}: copy bandwidth {bandwidth / 1e9:.0f} GB/s", flush=True)
+    device = open_device("cpu" if options.device == "cpu" else "cuda:0")
+    bandwidth = device.copy_bytes_per_s(None)
+    print(f"copy bandwidth {bandwidth / 1e9:.0f} GB/s", flush=True)
     records, faults = [], 0
-    for job in jobs("cuda"):
+    for job in (job for case in cases for job in jobs(case, options.device)):
         expected, timed = job.call(), []
         for settings, kernels in plans[job.name]:
             try:
-                share = job.bytes_moved / checked_seconds(job, settings, expected) / bandwidth
+                share = job.bytes_moved / checked_seconds(device, job, settings, expected) / bandwidth
             except RuntimeError as error:
                 print(f"{job.name} {settings} FAILED: {error}", flush=True)
                 faults += 1
@@ -242,7 +238,9 @@ def main() -> int:
         )
         records.append({"job": job.name, "timed": timed})
         if options.save:
-            options.save.write_text(json.dumps(records))
+            # A time-out may come at any moment, and must find a whole file.
+            options.save.with_suffix(".part").write_text(json.dumps(records))
+            options.save.with_suffix(".part").replace(options.save)
     for label, pick in (("chosen", lambda shares: shares[0]), ("best", max)):
         mean = statistics.geometric_mean(
             pick([each["share"] for each in record["timed"]]) for record in records
