@@ -14,7 +14,7 @@ from poolbench.lab import Lab
 from poolbench.progress import say, tracked
 from poolbench.trees import Tree, as_measured, build, build_in_place, require_unchanged, source_of
 from poolbench.worker.protocol import COMPILED_TORCH, CUDNN, ONNX_RUNTIME
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.kernel_facts import KernelFacts
 from poolservice.run_format import CONTROL_IMPL, Result, Run, Side
 

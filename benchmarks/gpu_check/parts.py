@@ -109,12 +109,12 @@ def tune(session: Session, sizes: Sizes) -> None:
     ]
     if "compile" in sizes.peers:
         builds.append(_warm("compile", sizes, sizes.cases))
-    session.run(*builds, until=150)
-    session.run(Step("choices", [*sweep, "--choices-only", "--save", "choices.json"]), until=185)
+    session.run(*builds, until=130)
+    session.run(Step("choices", [*sweep, "--choices-only", "--save", "choices.json"]), until=160)
     for name, cases, until in (
-        ("training", sizes.training_cases, 280),
-        ("kernelbench", sizes.largest_cases, 345),
-        ("forward", sizes.forward_cases, 420),
+        ("training", sizes.training_cases, 260),
+        ("kernelbench", sizes.largest_cases, 350),
+        ("forward", sizes.forward_cases, 425),
     ):
         session.run(
             _measure(name, session, sizes, [*cases, *sizes.peers, "--processes", "1"], until), until=until

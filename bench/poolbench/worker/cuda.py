@@ -15,7 +15,7 @@ from .cold_sampling import Call, ColdSampler, Launch, WallTime
 _GAUGE_CYCLES = 400_000  # About 0.2 ms, so that the cost of its launch misreads the clock by 2% at most.
 _EVENT_TICK_S = 0.5e-6
 _COPY_BYTES = 2**30
-_KEPT_SHARE = 1 / 8
+_KEPT_SHARE = 1 / 16  # Of the memory. Up to four workers share the device, each with its checker.
 _POOLED_STREAMS = 32  # torch hands out so many for each priority, in turn: kStreamsPerPool in CUDAStream.cpp.
 
 
