@@ -89,6 +89,16 @@ def test_a_withdrawn_run_takes_its_fault_along_and_leaves_no_decision_for_the_ne
 
 
 @ON_SQLITE
+def test_two_faults_are_one_without_the_good_run_between_them(store):
+    runs = measure(store, [WRONG, 100, WRONG])
+    assert outline(store) == [(2, "open", "a"), (0, "fixed", "a")]
+    store.withdraw_run("p", runs[1].id)
+    assert outline(store) == [(0, "open", "a")]
+    store.reinstate_run("p", runs[1].id)
+    assert [(alert.id, alert.state) for alert in alerts_of(store)] == [(2, "open"), (1, "fixed")]
+
+
+@ON_SQLITE
 def test_a_fault_outlives_the_commits_that_are_read(store, monkeypatch):
     monkeypatch.setattr(timelines, "_COMMITS_RANGE", (4, 4))
     measure(store, [100, WRONG])

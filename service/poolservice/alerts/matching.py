@@ -75,9 +75,14 @@ def add_faults(ledger: Ledger, findings: Findings, is_out_of_sight: Callable[[Me
         ]
         if not same:
             return new
-        first = min(same, key=lambda entry: (not entry.member.is_shown, line.positions[entry.member.sha]))
-        if not (first.is_touched or first.member.is_reported or is_out_of_sight(first.member)):
-            ledger.renew(first, new)
+        same.sort(key=lambda entry: (not entry.member.is_shown, line.positions[entry.member.sha]))
+        for entry in same:
+            if entry.is_touched or entry.member.is_reported or is_out_of_sight(entry.member):
+                continue
+            if entry is same[0]:
+                ledger.renew(entry, new)
+            else:  # Two faults have become one, as when the good run between them is withdrawn.
+                ledger.annotate(entry.draft, [entry.member._replace(is_shown=False)])
         return None
 
     _add(ledger, findings, unknown_part)
