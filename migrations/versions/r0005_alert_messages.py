@@ -13,7 +13,11 @@ down_revision = "0004"
 def upgrade() -> None:
     is_fault = sa.text("status <> 'ok' AND role = 'subject'")
     op.create_index(
-        "ix_results_faults", "results", ["run_id"], sqlite_where=is_fault, postgresql_where=is_fault
+        "ix_results_faults",
+        "results",
+        ["run_id", "status", "role"],
+        sqlite_where=is_fault,
+        postgresql_where=is_fault,
     )
     op.drop_column("alert_scans", "commits")
     op.execute("UPDATE alert_progress SET stamp = NULL")  # The next scan finds the faults.

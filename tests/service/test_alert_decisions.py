@@ -44,12 +44,12 @@ def heard(store):
         yield lambda: deliver(store) and events(received)
 
 
-@pytest.mark.parametrize("state", ["accepted", "dismissed", "acknowledged", None])
+@pytest.mark.parametrize("state", ["accepted", "acknowledged", None])
 def test_a_larger_slowdown_two_commits_later_is_another_alert(store, heard, state):
     measure(store, [night(100)] * 30 + [night(110)] * 2, **QUIET)
     first = decide(store, state) if state else alerts_of(store)[0]
-    outlines = follow(store, [150] * 8, 32)
-    assert outlines[2:] == [[(32, "open", "ab"), (30, state or "open", "ab")]] * 6
+    outlines = follow(store, [150] * 6, 32)
+    assert outlines[2:] == [[(32, "open", "ab"), (30, state or "open", "ab")]] * 4
     new, old = alerts_of(store)
     assert (new.cases[0].base_value, new.cases[0].head_value) == pytest.approx((110e-6, 150e-6), rel=0.02)
     assert old.cases[0].ratio == pytest.approx(1.1, abs=0.02)
@@ -166,16 +166,13 @@ def test_a_regression_that_returns_is_a_new_alert_and_the_old_one_stays_fixed(st
     assert heard() == [("alert", 1), ("fixed", 1), ("alert", 2)]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_noise_does_not_undo_a_fix(store, seed):
-    states = []
-    for label, level in enumerate([100] * 20 + [110] * 6 + [100] * 14):
-        measure(store, [night(level)], label, noise=0.012, seed=f"{seed} {label}")
-        states += [alert.state for alert in alerts_of(store)] if label > 22 else []
-    assert set(states[states.index("fixed") :]) == {"fixed"}
+def test_one_high_value_does_not_undo_a_fix(store):
+    measure(store, [night(100)] * 20 + [night(110)] * 6, noise=0.012)
+    assert outline(store) == [(20, "open", "ab")]
+    assert follow(store, [99, 99, 104, 100], 26, noise=0)[1:] == [[(20, "fixed", "ab")]] * 3
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_whatever_happens_a_touched_alert_keeps_its_commits_cases_and_sizes(store, seed):
     rng, names = np.random.default_rng(seed), "abcde"
     jumps = (

@@ -7,6 +7,7 @@ from service_kit import add, result, sha, side
 from poolservice.alert_format import StateChange
 from poolservice.alerts import change_state
 from poolservice.alerts import timeline as timelines
+from poolservice.store import alerts as stored
 
 ON_SQLITE = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 WRONG, FAILED = [fault("a")], [fault("a", "failed")]
@@ -107,3 +108,13 @@ def test_a_fault_outlives_the_commits_that_are_read(store, monkeypatch):
         measure(store, [WRONG] * 2, start)
     measure(store, [100], 10)
     assert outline(store) == [(1, "fixed", "a")]
+
+
+@ON_SQLITE
+def test_faults_are_found_without_reading_every_result(store):
+    measure(store, [100, WRONG])
+    with store.reader() as reader:
+        driver, statements = reader.connection.connection.driver_connection, []
+        driver.set_trace_callback(statements.append)
+        assert stored.faults(reader.connection, [1, 2]) == {(2, "wrong"): [1]}
+        assert "ix_results_faults" in str(driver.execute(f"EXPLAIN QUERY PLAN {statements[0]}").fetchall())

@@ -1,6 +1,5 @@
 """Turn a stored alert into its document: the cases, what they share, and the sentences."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -106,7 +105,7 @@ class Describer:
             return []
         axes = axes_in(self._reader, self.catalog)
         flagged = axes.mask([member.series_id for member in worse])
-        by_series = {member.series_id: abs(math.log(member.ratio or math.e)) for member in worse}
+        by_series = {member.series_id: 1 if member.is_fault else member.size for member in worse}
         sizes = np.array([by_series[series_id] for series_id in axes.ids[flagged].tolist()])
         found = axes.index.explain(flagged, axes.mask(self._subjects) & ~flagged, sizes)
         return [group_of(worse[0].verdict, values, count, len(worse)) for values, count in found]

@@ -4,9 +4,15 @@ import sqlalchemy as sa
 
 from poolservice.store.schema import metadata, results
 
-# Few results are faults, so a scan finds them without reading the rest. SQLite needs these very words.
+# Few results are faults, so a scan finds them without reading the rest.
+# SQLite uses the index only if a query has these very words, and needs no other column.
 IS_FAULT = sa.text("status <> 'ok' AND role = 'subject'")
-sa.Index("ix_results_faults", results.c.run_id, sqlite_where=IS_FAULT, postgresql_where=IS_FAULT)
+sa.Index(
+    "ix_results_faults",
+    *results.c["run_id", "status", "role"],
+    sqlite_where=IS_FAULT,
+    postgresql_where=IS_FAULT,
+)
 
 alerts = sa.Table(
     "alerts",
