@@ -1,9 +1,10 @@
 """Count the alerts that quiet series raise when they are measured and scanned every night.
 
-    python benchmarks/false_alerts.py --histories FOLDER [--noise KIND] [--series N] [--months N] [--seed N]
+    python benchmarks/false_alerts.py --histories FOLDER [--noise KIND] [--series N] [--seed N ...]
 
 FOLDER holds injected.jsonl, whose unchanged series give the real noise. Then three series slow down by
 40%, and the nights until they alert are counted, so that a detector that never fires cannot pass.
+With --delays it only slows many series, each on a night of its own, by 5%, 10% or 40%.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from poolservice.analysis.survey import survey
 
 KINDS = ("heavy", "real", "common")
 NIGHTS_TO_WAIT = 8
+SIZES, LONGEST_DELAY = (1.05, 1.1, 1.4), 20
 BLOCK = 10  # Real noise is drawn in blocks, which keeps its bursts.
 
 
@@ -73,19 +75,52 @@ def nights_to_alert(costs: np.ndarray) -> list[int | None]:
     return [nights.get(row) for row in range(3)]
 
 
+def delays(costs: np.ndarray) -> dict[float, list[float]]:
+    """Slow one series on each night from the 20th. Return, by size, the nights until each alerted."""
+    starts = range(20, costs.shape[1] - LONGEST_DELAY)[: len(costs) // 4]
+    costs, nights = costs.copy(), {}
+    for row, start in enumerate(starts):
+        costs[row, start:] += np.log(SIZES[row % len(SIZES)])
+    for night in range(starts[0] + 2, starts[-1] + LONGEST_DELAY + 1):
+        for row in set().union(*worsened(costs[:, :night])):
+            if row < len(starts) and 0 < night - starts[row] <= LONGEST_DELAY:
+                nights.setdefault(row, night - starts[row])
+    rows = range(len(starts))
+    return {
+        size: [nights.get(row, np.inf) for row in rows[at :: len(SIZES)]] for at, size in enumerate(SIZES)
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--histories", type=Path, required=True)
     parser.add_argument("--noise", choices=KINDS, action="append")
     parser.add_argument("--series", type=int, default=16_000)
     parser.add_argument("--months", type=int, default=2, help="from the project's first night")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, nargs="+", default=[1], help="one project for each")
+    parser.add_argument("--delays", action="store_true")
     options = parser.parse_args()
     for kind in options.noise or KINDS:
-        rng = np.random.default_rng(options.seed)
-        costs = noise_of(kind, options.series, 30 * options.months, rng, options.histories)
-        months = [false_alerts(costs[:, : 30 * (month + 1)], 30 * month) for month in range(options.months)]
-        print(f"{kind}: false alerts by month {months}; nights until +40% alerts {nights_to_alert(costs)}")
+        projects = (
+            noise_of(
+                kind, options.series, 30 * options.months, np.random.default_rng(seed), options.histories
+            )
+            for seed in options.seed
+        )
+        if options.delays:
+            found = list(map(delays, projects))
+            for size in SIZES:
+                nights = np.concatenate([by_size[size] for by_size in found])
+                share = f"{np.isfinite(nights).sum()} of {len(nights)} within {LONGEST_DELAY} nights"
+                print(f"{kind} {size - 1:+.0%}: {share}; median {np.median(nights):g}")
+            continue
+        for costs in projects:
+            months = [
+                false_alerts(costs[:, : 30 * (month + 1)], 30 * month) for month in range(options.months)
+            ]
+            print(
+                f"{kind}: false alerts by month {months}; nights until +40% alerts {nights_to_alert(costs)}"
+            )
 
 
 if __name__ == "__main__":

@@ -171,3 +171,39 @@ def test_where_series_often_stay_at_another_level_a_rise_must_outdo_that():
     costs[1, 54:] += 0.5
     assert alerts_in(costs) == [(54, [1])]
     assert alerts_in(np.delete(costs, range(2, 50), axis=0)) == [(54, [0, 1])]
+
+
+def test_a_young_machine_whose_series_fall_by_themselves_raises_nothing_yet():
+    costs = np.random.default_rng(6).normal(0, 0.01, (20, 12))
+    costs[0, 3:] += 1
+    assert alerts_in(costs[:, :5]) == [(3, [0])]
+    costs[1:3, :2] += 0.1
+    assert (alerts_in(costs[:, :5]), alerts_in(costs)) == ([], [(3, [0])])
+
+
+def test_each_like_fall_makes_a_small_rise_wait_longer_but_not_a_large_one():
+    quiet = np.random.default_rng(7).normal(0, 0.01, (40, 60))
+    falling = quiet.copy()
+    for row in range(1, 7):
+        falling[row, 6 * row :] -= 0.025
+
+    def nights(costs, rise):
+        risen = costs + np.outer(np.arange(40) == 0, np.arange(60) >= 50) * rise
+        return next(night for night in range(2, 11) if alerts_in(risen[:, : 50 + night]))
+
+    assert nights(quiet, 0.04) < nights(falling, 0.04)
+    assert nights(quiet, 0.3) == nights(falling, 0.3)
+
+
+def test_a_noisy_series_may_return_to_a_level_that_it_had_before():
+    costs = np.random.default_rng(8).normal(0, 0.06, (1, 50))
+    costs[0, 38:] += 0.3
+    assert alerts_in(costs) == [(38, [0])]
+    costs[0, :22] += 0.3
+    assert alerts_in(costs) == []
+
+
+def test_a_low_rise_that_is_over_already_raises_nothing():
+    costs = np.random.default_rng(9).normal(0, 0.01, (1, 60))
+    costs[0, 30:38] += 0.04
+    assert (alerts_in(costs[:, :38]), alerts_in(costs)) == ([(30, [0])], [])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from poolservice.alerts.timeline import Timeline
 from poolservice.analysis import padded
-from poolservice.analysis.certainty import REACH
+from poolservice.analysis.certainty import PLAIN_STEP, REACH
 from poolservice.analysis.changes import DEFAULTS
 from poolservice.analysis.judgement import Floats
 from poolservice.analysis.levels import SAME_SIZE, came_back, place_of_step, stays_back, values_to_tell
@@ -18,9 +18,7 @@ from poolservice.analysis.steps import MIN_AFTER, keeps_flipping
 from poolservice.analysis.survey import MIN_FAMILY
 from poolservice.store.alerts import Member
 
-# Heights of steps, in standard deviations.
-_FAINT = 4  # A lower step may be fixed only together with its siblings.
-_PLAIN = 8  # One value shows on which side of a higher step it lies.
+_FAINT = 4  # Standard deviations. A lower step may be fixed only together with its siblings.
 _RECENT = 20
 _SHORT, _USUAL_SPREAD = 12, 0.01  # In fewer values, the changes themselves would pass for noise.
 
@@ -166,7 +164,7 @@ class Follower:
             return False  # It was the first long stay at the series' other level.
         # Few values decide for a clear step, so that a change before or after it does not count.
         count = int(np.clip((6 / height) ** 2, 3, _RECENT))
-        if is_touched and member.kind == "step" and height >= _PLAIN:
+        if is_touched and member.kind == "step" and height >= PLAIN_STEP:
             count = 1  # What a person said of one commit must not pass to its neighbour.
         middle = step.before + step.height / 2
         sides = ((padded.median(values) - middle) * step.height for values in (old[-count:], new[:count]))

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
-from poolservice.analysis.changes import Move, levels_of, spread_of
+from poolservice.analysis.changes import NOISY, Move, levels_of, spread_of
 from poolservice.analysis.judgement import Floats
 from poolservice.analysis.padded import median
 from poolservice.analysis.steps import persistence
 
 REACH = 12  # A step's place is weighed this many columns to each side.
+LASTING = 20  # Values. A clear change that lasts so long was somebody's work, whichever way it went.
+PLAIN_STEP = 8  # Deviations. One value shows on which side of a higher step it lies.
 _WINDOW = 40  # Values on each side of a change. Older ones say little about the machine of today.
 _WANDER = 0.02  # This share of the noise's variance lasts for weeks, so no mean removes it.
 _BORROWED_FREEDOM = 2
@@ -19,6 +21,7 @@ _SHORT = 12  # A shorter stretch could be a row of spikes.
 _PLAIN_DIP = 15  # Deviations. A shallower brief dip may be the machine's mood, unless it was a fix.
 _BORROWED_VALUES = 30
 _ONE_SPIKE_AFTER_ANOTHER = 0.05  # At least so likely: a busy neighbour stays for a while.
+_STAYING = 0.7  # The chance that a series which has two levels keeps to one for another commit.
 _ANY_SPIKE = 10  # Deviations. Where values stray so far, one may stray any distance.
 _ASSUMED_VALUES = 200
 _SIZES = np.geomspace(0.25, 4096, 57)  # In standard deviations.
@@ -93,6 +96,13 @@ def weigh_moves(row: int, costs: Floats, moves: list[Move], usual: float, spikes
             short, level = (slice(start, last), before) if is_new_in_doubt else (slice(first, start), after)
             others = np.delete(residuals, short) / spread
             surprise = min(surprise, _run_surprise((values[short] - level) / spread, others, spikes))
+        if 0 < after - before < PLAIN_STEP * spread:
+            if spread > NOISY:
+                surprise = min(
+                    surprise, _surprise_of_a_return(values[:start] - before, after - before, len(new))
+                )
+            if len(new) < LASTING and last < len(values) and levels[last] < middle:
+                surprise /= 2  # It is over already, as noise soon is. A real rise alerted while it lasted.
         undoes_fix = any(earlier.before < middle < earlier.after for earlier in candidates)
         if ends_dip and (start < end or not (undoes_fix or size >= _PLAIN_DIP * spread)):
             surprise = 0
@@ -117,6 +127,14 @@ def fit_of_places(
     fit[low - column + REACH] = 0
     fit[low - column + REACH + 1 : high - column + REACH + 1] = gained
     return np.asarray(fit - fit.max())
+
+
+def _surprise_of_a_return(earlier: Floats, height: float, length: int) -> float:
+    """A noisy series that has been this high before, three times in a row, may well stay there again."""
+    was_there = earlier >= 0.7 * height
+    if not (was_there[2:] & was_there[1:-1] & was_there[:-2]).any():
+        return math.inf
+    return -math.log(was_there.mean()) - (length - 1) * math.log(_STAYING)
 
 
 def _run_surprise(run: Floats, others: Floats, spikes: Spikes) -> float:

@@ -16,6 +16,7 @@ from poolservice.analysis.steps import MIN_AFTER, MIN_BEFORE, Tuning, keeps_flip
 
 MIN_VALUES = MIN_BEFORE + MIN_AFTER
 DEFAULTS = Tuning()
+NOISY = RULED_OUT / 2  # A larger spread makes a series noisy.
 _WINDOW, _MARGIN = 256, 32  # Long series are cut in overlapping windows, so time grows with length only.
 _ROWS_AT_ONCE = 24  # Their losses stay in the processor's cache.
 _TWO_LEVELS_GAP = 4.5  # In standard deviations about each level.
@@ -130,7 +131,7 @@ def is_noisy(residuals: Floats) -> np.ndarray:
     often_far = (sizes > gap[:, None]).sum(axis=1) > _TWO_LEVELS_SHARE * padded.counts(sizes) + 1
     # One spike is not a second level.
     flips = keeps_flipping(residuals.clip(-3 * spread[:, None], 3 * spread[:, None]))
-    return np.asarray((spread > RULED_OUT / 2) | often_far | (flips & (spread > DEFAULTS.least / 2)))
+    return np.asarray((spread > NOISY) | often_far | (flips & (spread > DEFAULTS.least / 2)))
 
 
 class _Scale:

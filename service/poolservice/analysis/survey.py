@@ -129,7 +129,8 @@ class _Table:
                 found = sure
             self.candidates += weighed.values()
         steps = [found for found in self.candidates if found.move.start == found.move.end]
-        self.falls = Falls(steps, self._needed * 0.7, costs.shape[1])
+        self.falls = Falls(steps, self._needed * 0.7, *costs.shape)
+        self.candidates = list(map(self.falls.doubted, self.candidates))
 
     def is_sure(self, found: Candidate) -> bool:
         least = self._tuning.least * (2 if found.move.start == found.move.end else 4)  # Machines wander.
