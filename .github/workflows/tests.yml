@@ -35,6 +35,7 @@ jobs:
 
   # Other people's result files and histories are no part of this repository, and are kept in one of their own.
   shared-data:
+    if: vars.POOLBENCH_SHARED_REPOSITORY != ''
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
@@ -44,7 +45,7 @@ jobs:
           persist-credentials: false
       - uses: actions/checkout@v6
         with:
-          repository: ${{ vars.POOLBENCH_SHARED_REPOSITORY || format('{0}-shared', github.repository) }}
+          repository: ${{ vars.POOLBENCH_SHARED_REPOSITORY }}
           path: shared
           persist-credentials: false
       - uses: actions/setup-python@v6

@@ -12,7 +12,7 @@ from poolbench.rigs import Rig
 from poolbench.stored_runs import StoredRuns
 from poolbench.trees import commit_tree
 from poolbench.workspace import Workspace
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.run_format import Run
 
 

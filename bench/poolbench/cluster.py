@@ -26,7 +26,7 @@ from poolbench.settings import Settings
 from poolbench.shipping import Archive, Layout, unpacked
 from poolbench.trees import Tree
 from poolbench.workspace import Workspace
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.run_format import Run
 
 _RETRIES = 3

@@ -17,7 +17,7 @@ from poolbench.outbox import Outbox
 from poolbench.progress import say
 from poolbench.workspace import Workspace
 from poolservice.browsing import list_machines
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.compare.stored import compare_run
 from poolservice.comparison import Comparison
 from poolservice.errors import Forbidden, NotFound, ServiceError, Unavailable

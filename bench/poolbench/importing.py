@@ -12,7 +12,7 @@ from poolbench.errors import ToolError
 from poolbench.imported_commits import ImportedCommits
 from poolbench.progress import printable, say, tracked
 from poolbench.workspace import Workspace
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.errors import InvalidInput
 from poolservice.importers.batch import Batch, open_batch
 from poolservice.importers.building import ImportedRun

@@ -10,7 +10,7 @@ from pooldash import drawing
 from pooldash.addresses import link
 from pooldash.assets import asset_url
 from pooldash.forges import commit_url
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.measurements import (
     format_change,
     format_interval,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.measurements import format_speedup
 from poolservice.speed import CaseSpeed, means_of
 

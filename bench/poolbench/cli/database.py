@@ -84,7 +84,7 @@ def thin(
 ) -> None:
     """Keep only each process's median in old runs. No verdict or history changes."""
     from poolservice.archiving import SECONDS_PER_DAY
-    from poolservice.compare.report import counted
+    from poolservice.compare.phrases import counted
 
     with _opened(db, project) as (store, project):
         print(f"Thinned {counted(store.thin(project, time.time() - older_than * SECONDS_PER_DAY), 'run')}")
@@ -98,7 +98,7 @@ def withdraw(
     db: options.Db = None,
 ) -> None:
     """Take bad runs out of every verdict, history and alert."""
-    from poolservice.compare.report import counted
+    from poolservice.compare.phrases import counted
 
     with _opened(db, project) as (store, project):
         store.withdraw_run(project, *runs, erase=delete)

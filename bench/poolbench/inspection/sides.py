@@ -20,7 +20,7 @@ from poolbench.settings import Settings
 from poolbench.trees import Tree, build, commit_tree, working_tree
 from poolbench.workspace import Workspace
 from poolservice.compare.kernels import kernel_changes, summarise
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.comparison import KernelChange
 from poolservice.kernel_facts import KernelFacts
 

@@ -24,7 +24,7 @@ from poolbench.stored_runs import StoredRuns
 from poolbench.trees import Tree
 from poolservice import limits
 from poolservice.analysis.judgement import HISTORY_COMMITS
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.comparison import Case, Comparison
 from poolservice.run_format import Run, case_key
 

@@ -8,7 +8,7 @@ from poolbench.reports import markup
 from poolbench.reports.markdown import case_table, fault_texts
 from poolbench.reports.wording import telling_axes
 from poolbench.tables import Terminal
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.comparison import Case
 from poolservice.run_format import case_key
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, computed_field
 
 from poolbench.culprits import Culprit
 from poolbench.errors import ExitStatus
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.comparison import Case, Revision
 from poolservice.measurements import format_change
 

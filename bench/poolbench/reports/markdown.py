@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from poolbench.reports import markup, wording
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.comparison import Case, Comparison, Revision
 from poolservice.measurements import format_change, format_value
 

@@ -12,8 +12,7 @@ from poolservice.alert_format import Alert, AlertCase, AlertEvent, Cause, Covera
 from poolservice.alerts.line import Line, Span
 from poolservice.alerts.timeline import axes_in, version_changes
 from poolservice.catalog import Catalog
-from poolservice.compare.phrases import group_of, version_notes
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted, group_of, version_notes
 from poolservice.comparison import Group
 from poolservice.measurements import format_change, format_params, format_worst
 from poolservice.run_format import LEAST_SAMPLE

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import get_args
 
 from poolservice.compare.kernel_pairs import pair_kernels, without_parameters
-from poolservice.compare.report import counted
+from poolservice.compare.phrases import counted
 from poolservice.comparison import Comparison, KernelChange, KernelFault, KernelStatus
 from poolservice.kernel_facts import Bits, KernelFacts
 from poolservice.run_format import case_key

@@ -8,8 +8,7 @@ from typing import get_args
 from poolservice.analysis.grouping import explain
 from poolservice.compare.cases import CaseList
 from poolservice.compare.doubts import doubts, is_in_doubt, lacks_a_base
-from poolservice.compare.phrases import axes_of, group_of, version_notes
-from poolservice.compare.phrases import counted as counted
+from poolservice.compare.phrases import axes_of, counted, group_of, version_notes
 from poolservice.comparison import Case, Comparison, Group, MachineBaseline, Outcome, Revision, Verdict
 from poolservice.measurements import format_worst
 
