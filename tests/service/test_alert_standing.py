@@ -31,7 +31,8 @@ def test_only_machines_with_new_runs_of_the_default_branch_are_unscanned(store):
 def test_a_decision_covers_its_cases_at_its_commit_up_to_its_size(store):
     measure(store, [{"a": value, "b": 100} for value in [100] * 8 + [130] * 4], noise=0.002)
     (alert,) = alerts_of(store)
-    assert [(found.id, found.cases) for found in standing_of(store).open_alerts[1]] == [(1, {1: "regressed"})]
+    (found,) = standing_of(store).open_alerts[1]
+    assert (found.id, [(case.series_id, case.verdict) for case in found.cases]) == (1, [(1, "regressed")])
     change_state(store, "p", alert.id, StateChange(state="acknowledged"))
     assert not standing_of(store).covers(1, "regressed", sha(8), sha(7), 1.3)
 

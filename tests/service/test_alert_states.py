@@ -38,6 +38,17 @@ def scanned(monkeypatch):
     return machine_ids
 
 
+@ON_SQLITE
+@pytest.mark.parametrize(
+    ("values", "state"),
+    [([100, 100, 100, 77, 100, 100, 100], "open"), ([77, 77, 77, 100, 130, 100, 100, 100], "fixed")],
+)
+def test_a_reported_slowdown_right_after_another_change_has_its_own_old_level(store, values, state):
+    measure(store, values, noise=0.002)
+    confirm(store, 3, 4)
+    assert (4, state, "a") in outline(store)
+
+
 def test_accepted(store, tmp_path, database_url):
     measure(store, STEP)
     decide(store, "accepted", "The price of the NaN fix.")

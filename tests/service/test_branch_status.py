@@ -169,10 +169,57 @@ def test_dismissing_or_archiving_clears_a_case_that_is_no_longer_measured(store,
     assert status()["state"] == "clean"
 
 
+@pytest.mark.parametrize("fault", ["wrong", "failed"])
+def test_a_fault_in_a_rerun_does_not_take_a_regression_along_when_it_goes(store, status, fault):
+    pair(store, 1, 100, 2, 200)
+    pair(store, 1, 100, 2, broken(fault))
+    assert standing(status()) == [("ci", "a", fault, sha(2))]
+    pair(store, 2, 200, 3, 200)
+    assert standing(status()) == [("ci", "a", "regressed", sha(2))]
+
+
+def test_a_failure_in_a_pair_is_cleared_by_a_run_with_nothing_to_compare(store, status):
+    pair(store, 1, broken("failed"), 2, broken("failed"))
+    commits(store, [100], 2)
+    assert status()["machines"][0]["outcome"] == "undecided"
+
+
+def test_a_regression_against_each_base_is_followed(store, status):
+    pair(store, 1, 100, 3, 400)
+    pair(store, 2, 200, 3, 400)
+    pair(store, 3, 400, 4, 200)
+    assert standing(status()) == [("ci", "a", "regressed", sha(3))]
+
+
+def test_a_wrong_answer_clears_no_regression_by_being_fast(store, client, status):
+    pair(store, 1, 100, 2, 200)
+    pair(store, 2, 200, 3, 100)
+    commits(store, [broken("wrong")], 3)
+    decide(client, "dismissed")
+    assert standing(status()) == [("ci", "a", "regressed", sha(2))]
+
+
+def test_dismissing_a_failure_leaves_the_wrong_answer_before_it(store, client, status):
+    commits(store, [100, 100])
+    pair(store, 1, broken("wrong"), "pr", 100, branch="pr")
+    commits(store, [broken("failed")], 2)
+    decide(client, "dismissed")
+    assert standing(status()) == [("ci", "a", "wrong", sha(1))]
+
+
+def test_a_decision_covers_a_branch_that_grew_from_where_its_fault_turns_out_to_begin(store, client, status):
+    commits(store, [{"a": 100, "b": 100}, {"b": 100}, broken("failed", b=100)])
+    decide(client, "accepted")
+    commits(store, [broken("failed", b=100)], 1)
+    add(store, "pr", 1, {"b": 100}, branch="pr")
+    assert standing(status(branch="pr")) == []
+
+
 def test_an_open_alert_is_never_beside_a_green_badge(store, status):
     commits(store, [100 * 1.005**n for n in range(40)])  # No single commit regresses.
     found = status()
-    assert (found["state"], found["open_alerts"], standing(found)) == ("regressed", 1, [])
+    assert (found["state"], found["open_alerts"]) == ("regressed", 1)
+    assert [case[:3] for case in standing(found)] == [("ci", "a", "regressed")]
 
 
 def test_before_a_scan_the_status_is_not_clean_and_claims_no_count_of_alerts(store, status):

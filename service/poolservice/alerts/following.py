@@ -56,8 +56,9 @@ class Follower:
                 reviewed.append(member._replace(is_shown=True, fixed_by=old.fixed_by or member.fixed_by))
             else:
                 holds = member.is_reported or (step is not None and self._holds(member, step, is_touched))
-                before = member.before or (step and timeline.value(step.row, step.before))
-                reviewed.append(member._replace(is_shown=holds, before=before or None))
+                if step and (member.is_reported or member.before is None):
+                    member = member._replace(before=timeline.value(step.row, step.before))
+                reviewed.append(member._replace(is_shown=holds))
         return reviewed
 
     def with_fixes(self, members: Sequence[Member]) -> list[Member]:
@@ -176,13 +177,19 @@ class Follower:
         if row is None or columns is None or member.ratio is None:
             return None
         sign = int(timeline.signs[row])
+        height, earlier = sign * math.log(member.ratio), self._known(row, 0, columns[0] + 1)
         if member.before is not None:
             before = sign * math.log(member.before)
-        elif len(earlier := self._known(row, 0, columns[0] + 1)):
+        elif len(earlier):
             before = padded.median(earlier[-3:])
         else:
             return None
-        return _Step(row, *columns, before, before + sign * math.log(member.ratio))
+        if member.is_reported and len(earlier) and len(later := self._known(row, columns[1], None)):
+            # Right after another change, such as a speed-up that it reverts, one value is the level.
+            error, last_error = (abs(later[0] - height - level) for level in (before, earlier[-1]))
+            if last_error < error - height / 2:
+                before = float(earlier[-1])
+        return _Step(row, *columns, before, before + height)
 
     def _spread(self, row: int) -> float:
         if row not in self._spreads:

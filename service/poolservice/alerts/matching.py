@@ -77,9 +77,11 @@ def add_faults(ledger: Ledger, findings: Findings, is_out_of_sight: Callable[[Me
             return new
         same.sort(key=lambda entry: (not entry.member.is_shown, line.positions[entry.member.sha]))
         for entry in same:
-            if entry.is_touched or entry.member.is_reported or is_out_of_sight(entry.member):
+            if entry.member.is_reported or is_out_of_sight(entry.member):
                 continue
-            if entry is same[0]:
+            if entry.is_touched:  # Its decision covers the fault from where it begins now.
+                ledger.annotate(entry.draft, [entry.member._replace(since=new.since)])
+            elif entry is same[0]:
                 ledger.renew(entry, new)
             else:  # Two faults have become one, as when the good run between them is withdrawn.
                 ledger.annotate(entry.draft, [entry.member._replace(is_shown=False)])

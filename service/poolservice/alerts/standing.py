@@ -27,7 +27,7 @@ class OpenAlert(NamedTuple):
     headline: str
     since: str  # The last good commit.
     sha: str  # The first bad one.
-    cases: Mapping[int, str]  # "wrong", "failed" or "regressed" by series id, without those that are fixed.
+    cases: Sequence[Member]  # Those that are worse, and not fixed.
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Standing:
             if member.verdict == verdict and place(member.fixed_by or "", math.inf) > last
         ]
         if verdict != "regressed":
-            return any(bad <= last for _, bad, _ in decided)
+            return any(good <= last for good, _, _ in decided)
         if (first := place(base or "")) is None:
             return False
         sizes = [
@@ -84,10 +84,10 @@ def _read(reader: Reader, catalog: Catalog, revision: int) -> Standing:
             for member in describer.members(alert):
                 decided[member.series_id].append(member)
         elif not alert.fixed_by:
-            by_machine: dict[int, dict[int, str]] = defaultdict(dict)
+            by_machine: dict[int, list[Member]] = defaultdict(list)
             for member in describer.members(alert):
                 if member.is_worse and not member.fixed_by:
-                    by_machine[series[member.series_id].machine_id][member.series_id] = member.verdict
+                    by_machine[series[member.series_id].machine_id].append(member)
             headline = describer.describe(alert, 0).headline
             for machine_id, cases in by_machine.items():
                 found = OpenAlert(alert.id, alert.state, headline, alert.since, alert.sha, cases)

@@ -16,13 +16,18 @@ from poolservice.store.reader import Reader
 class Findings(NamedTuple):
     standing: dict[int, Finding]  # By series id.
     paired: dict[str | None, dict[int, Finding]]  # By base, whether they stand or not.
+    regressions: list[tuple[int, Finding]]  # With their series ids. Also those that a fault or another hides.
 
 
 def findings_of(reader: Reader, catalog: Catalog, plan: Plan) -> Findings:
     """A case may have several bases. Good news against one clears nothing against another."""
     runs = defaultdict(list)
     for pair in plan.pairs:
-        runs[pair.base.sha].append((reader.results(pair.base.id), reader.results(pair.head.id)))
+        # The head's faults are weighed below, over all its runs. They take no other run's times away.
+        head = {
+            i: r for i, r in reader.results(pair.head.id).items() if r.status == "ok" or r.role != "subject"
+        }
+        runs[pair.base.sha].append((reader.results(pair.base.id), head))
     paired = {base: paired_findings(results, base) for base, results in runs.items()}
     separate = {
         series_id: finding
@@ -31,15 +36,18 @@ def findings_of(reader: Reader, catalog: Catalog, plan: Plan) -> Findings:
     }
     others = [found for base, found in reversed(paired.items()) if base != plan.baseline.sha]
     standing: dict[int, Finding] = {}
+    regressions = []
     for found in (paired.get(plan.baseline.sha, {}), separate, *others):
         for series_id, finding in found.items():
             if series_id not in standing or _rank(finding) < _rank(standing[series_id]):
                 standing[series_id] = finding
+            if finding.verdict == "regressed":
+                regressions.append((series_id, finding))
     index = reader.series(catalog.project)
     for series_id, fault in faults_of(reader, index, plan.runs, plan.head_runs).items():
         known = standing.get(series_id, Finding(None, fault.result))
         standing[series_id] = Finding(known.base, fault.result, known.base_value)
-    return Findings(standing, paired)
+    return Findings(standing, paired, regressions)
 
 
 def _is_overruled(separate: Finding, paired: Finding | None, plan: Plan) -> bool:

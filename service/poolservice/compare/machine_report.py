@@ -41,6 +41,7 @@ class BadNews(NamedTuple):
     """What one machine found at one commit."""
 
     cases: dict[int, BadCase]  # By series id.
+    regressions: list[tuple[int, BadCase]]  # With series ids: one for each base, and also under a fault.
     paired_changes: dict[
         str | None, dict[int, float]
     ]  # By base and series: what pairs decided, as a `change`.
@@ -80,7 +81,11 @@ def bad_news_of(reader: Reader, catalog: Catalog, plan: Plan) -> BadNews:
     news: BadNews | None = kept.get(plan)
     if news is None:
         news = _bad_news(reader, catalog, plan)
-        kept.put(plan, news, 20 + len(news.cases) + sum(map(len, news.paired_changes.values())))
+        kept.put(
+            plan,
+            news,
+            20 + len(news.cases) + len(news.regressions) + sum(map(len, news.paired_changes.values())),
+        )
     return news
 
 
@@ -96,11 +101,18 @@ def _bad_news(reader: Reader, catalog: Catalog, plan: Plan) -> BadNews:
             for series_id, finding in report.findings.standing.items()
             if finding.verdict in BAD_NEWS and finding.result.role == "subject"
         },
+        regressions=[
+            (series_id, _bad_case(finding))
+            for series_id, finding in report.findings.regressions
+            if finding.result.role == "subject"
+        ],
         paired_changes={
             base: {
                 series_id: 0 if finding.verdict == "unchanged" else math.log(finding.judgement.ratio)
                 for series_id, finding in findings.items()
-                if finding.judgement and finding.verdict != "inconclusive"
+                if finding.judgement
+                and finding.verdict != "inconclusive"
+                and report.findings.standing[series_id].verdict != "wrong"
             }
             for base, findings in report.findings.paired.items()
         },

@@ -5,18 +5,20 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from threading import Lock
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from poolservice.alert_format import Worse
 from poolservice.alerts.standing import Standing, standing
 from poolservice.catalog import Catalog, catalog_of
 from poolservice.compare.cases import cost_sign
+from poolservice.compare.machine_report import BadCase
 from poolservice.compare.phrases import counted
 from poolservice.status.pulse import Pulse, pulses
 from poolservice.status.standing import Evidence, Uncleared, evidence_on
 from poolservice.status.track import tracks_of
 from poolservice.status_format import BranchState, BranchStatus, MachineStatus, StandingAlert, StandingCase
 from poolservice.store import Store
+from poolservice.store.alerts import Member
 from poolservice.store.reader import Reader
 from poolservice.store.records import Series
 
@@ -77,20 +79,14 @@ def _machine_fields(
     reader: Reader, catalog: Catalog, evidence: Evidence, alerts: Standing, watched_id: int | None
 ) -> dict[str, Any]:
     index = reader.series(catalog.project)
-    first: dict[int, Uncleared] = {}
-    for news in evidence.uncleared:
-        ratio = _ratio(news, index[news.series_id])
-        if not alerts.covers(news.series_id, news.case.verdict, news.last, news.case.base_sha, ratio):
-            first.setdefault(news.series_id, news)
-    worst = sorted(first.values(), key=lambda news: (_VERDICTS.index(news.case.verdict), -news.case.change))
     open_alerts = alerts.open_alerts.get(watched_id or 0, ())
-    verdicts: dict[int, str] = {}
-    for series_id, verdict in (
-        *((news.series_id, news.case.verdict) for news in worst),
-        *(item for alert in open_alerts for item in alert.cases.items()),
-    ):
-        verdicts[series_id] = min(verdict, verdicts.get(series_id, verdict), key=_VERDICTS.index)
-    summary = _in_order(Counter(verdicts.values()))
+    found = [news for news in evidence.uncleared if not _is_covered(news, index[news.series_id], alerts)]
+    found += [_alerted(member) for alert in reversed(open_alerts) for member in alert.cases]
+    first: dict[int, Uncleared] = {}
+    for news in sorted(found, key=lambda news: _VERDICTS.index(news.case.verdict)):
+        first.setdefault(news.series_id, news)
+    worst = sorted(first.values(), key=lambda news: (_VERDICTS.index(news.case.verdict), -news.case.change))
+    summary = _in_order(Counter(news.case.verdict for news in worst))
     is_pending = watched_id in alerts.unscanned
     doubts = [*evidence.doubts, *["it is still looking for changes"] * is_pending]
     return {
@@ -104,6 +100,15 @@ def _machine_fields(
         "alerts": [StandingAlert(id=a.id, state=a.state, headline=a.headline) for a in open_alerts],
         "alerts_pending": is_pending,
     }
+
+
+def _is_covered(news: Uncleared, series: Series, alerts: Standing) -> bool:
+    return alerts.covers(series.id, news.case.verdict, news.last, news.case.base_sha, _ratio(news, series))
+
+
+def _alerted(member: Member) -> Uncleared:
+    case = BadCase(cast(Worse, member.verdict), None if member.is_fault else member.since, member.size)
+    return Uncleared(member.series_id, case, member.sha, member.sha)
 
 
 def _ratio(news: Uncleared, series: Series) -> float | None:

@@ -1,5 +1,6 @@
 """The bad news on one machine's track that no later evidence about the same case has cleared."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median_high
 from typing import NamedTuple
@@ -66,32 +67,33 @@ def evidence_on(
 
 
 def _faults(stops: Sequence[Stop], track: Sequence[Measured]) -> list[Uncleared]:
-    found: dict[int, Uncleared] = {}
+    """A failure clears no wrong answer, so a case may have both, and each needs its own decision."""
+    found: dict[int, dict[str, Uncleared]] = defaultdict(dict)  # By series id and verdict.
     for stop, measured in zip(stops, track, strict=True):
         for series_id in (
             np.intersect1d(measured.working, list(found), assume_unique=True).tolist() if found else ()
         ):
             del found[series_id]
         for series_id, status in measured.faults.items():
-            earlier = found.get(series_id)
-            since = earlier.since if earlier and earlier.case.verdict == status else stop.sha
-            found[series_id] = Uncleared(series_id, BadCase(status), since, stop.sha)
-    return list(found.values())
+            earlier = found[series_id].get(status)
+            since = earlier.since if earlier else stop.sha
+            found[series_id][status] = Uncleared(series_id, BadCase(status), since, stop.sha)
+    return [news for by_verdict in found.values() for news in by_verdict.values()]
 
 
 def _regressions(stops: Sequence[Stop], levels: Levels, news: Mapping[int, BadNews]) -> Iterator[Uncleared]:
     places: dict[str | None, int] = {stop.sha: place for place, stop in enumerate(stops)}
     for place, found in news.items():
-        cases = {series_id: case for series_id, case in found.cases.items() if case.verdict == "regressed"}
-        if not cases:
+        if not found.regressions:
             continue
-        ids = np.array(list(cases), np.int64)
-        old = levels.old_level(ids, np.array([places.get(case.base_sha, -1) for case in cases.values()]))
+        ids = np.array([series_id for series_id, _ in found.regressions], np.int64)
+        cases = [case for _, case in found.regressions]
+        old = levels.old_level(ids, np.array([places.get(case.base_sha, -1) for case in cases]))
         # A base that was measured only in pairs has no level of its own.
-        old = np.where(np.isnan(old), levels.value_at(ids, place) - [c.change for c in cases.values()], old)
+        old = np.where(np.isnan(old), levels.value_at(ids, place) - [c.change for c in cases], old)
         excesses = (levels.lowest_after(ids, place) - old).tolist()
         later = [(stops[at].sha, other) for at, other in news.items() if at > place and other.paired_changes]
-        for (series_id, case), excess in zip(cases.items(), excesses, strict=True):
+        for (series_id, case), excess in zip(found.regressions, excesses, strict=True):
             margin, sha = max(LEAST_MARGIN, case.threshold / 2), stops[place].sha
             if not (excess < margin or _is_back_in_pairs(series_id, case, sha, margin, later)):
                 yield Uncleared(series_id, case, sha, sha)
