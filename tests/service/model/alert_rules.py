@@ -1,0 +1,116 @@
+"""What docs/alerts.md says. Faults are exact. For slowdowns, where the detector decides, there are bounds."""
+
+from typing import NamedTuple
+
+from .facts import FAULTS, Commit, is_time
+
+STANDING = ("open", "acknowledged")
+DECIDED = ("accepted", "dismissed")
+_QUIET_BEFORE, _SLOW_AFTER, _BACK_AFTER = 6, 3, 3  # Measured commits that leave the detector no excuse.
+
+
+class Listed(NamedTuple):
+    """A case of an alert."""
+
+    machine: str
+    case: str
+    verdict: str
+    base: Commit
+    commit: Commit
+    steps: float
+    fixed_by: Commit | None
+
+
+class Alert(NamedTuple):
+    state: str
+    commit: Commit
+    cases: list[Listed]
+    version: str | None
+
+
+class Fault(NamedTuple):
+    case: str
+    verdict: str
+    commit: Commit
+    fixed_by: Commit | None
+    span: list[Commit]  # From after the last commit that works, up to the fix.
+
+
+def faults(machine, line):
+    for case in machine.cases:
+        for verdict in FAULTS:
+            span, first = [], None
+            for commit in line:
+                said = machine.said(commit, case)
+                span.append(commit)
+                first = first or (commit if verdict in said else None)
+                if said and "wrong" not in said and is_time(said[-1]):
+                    if first:
+                        yield Fault(case, verdict, first, commit, span)
+                    span, first = [], None
+            if first:
+                yield Fault(case, verdict, first, None, span)
+
+
+def uncovered(news, decided, machine, main):
+    """Rule 3: the bad news that is left once people have accepted or dismissed some cases."""
+    last = {item[:2]: item for item in news}  # A fault is one thing, however long it goes on.
+    return [
+        item
+        for item in news
+        if not _is_covered(last[item[:2]] if item.verdict in FAULTS else item, decided, machine, main)
+    ]
+
+
+def _is_covered(news, decided, machine, main):
+    seen = [listed for listed in decided if listed[:3] == (machine.name, news.case, news.verdict)]
+    if news.commit not in main:
+        return False
+    if news.verdict in FAULTS:
+        return any(
+            listed.commit in fault.span
+            and news.commit in [fault.span[0].parent, *fault.span]
+            and news.commit is not fault.fixed_by
+            for fault in faults(machine, main)
+            if fault[:2] == news[:2]
+            for listed in seen
+        )
+    found = _range(news)
+    return news.steps <= 0.2 + sum(s.steps for s in seen if _range(s) <= found or found <= _range(s))
+
+
+def _range(change):
+    return set(change.commit.line) - set(change.base.line)
+
+
+def overdue_slowdowns(machine, line):
+    """The (case, commit) of each step that must have an alert by now."""
+    for case in machine.cases:
+        values = machine.values(line, case)
+        levels = list(values.values())
+        for index, commit in enumerate(values):
+            before, after = levels[:index], levels[index : index + _SLOW_AFTER]
+            is_plain = len(set(before[-_QUIET_BEFORE:])) == len(set(after)) == 1
+            if is_plain and index >= _QUIET_BEFORE and len(after) == _SLOW_AFTER and after[0] > max(before):
+                yield case, commit
+
+
+def possible_fixes(listed, machine, line):
+    """What an alerted slowdown's `fixed_by` may be."""
+    old = listed.base.code[machine.name, listed.case][0]
+    later = machine.values(line[len(listed.commit.line) :], listed.case)
+    back = [commit for commit, value in later.items() if value <= old]
+    return (
+        back
+        if len(back) >= _BACK_AFTER and back[-_BACK_AFTER:] == list(later)[-_BACK_AFTER:]
+        else [*back, None]
+    )
+
+
+def message(before, after, last_message):
+    """The webhook's event for an alert with these states around a scan. A new or hidden one has None."""
+    if after in STANDING and before in (None, "fixed"):
+        return "returned" if last_message else "alert"
+    if after == "fixed" != before and last_message in ("alert", "returned"):
+        return "fixed"
+    return None

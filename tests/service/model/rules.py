@@ -1,0 +1,246 @@
+"""What docs/verdicts.md says of commits and branches, worked out from all runs each time."""
+
+from collections import defaultdict
+from itertools import pairwise
+from typing import NamedTuple
+
+from .facts import BAD, CASES, ENOUGH_PAIRS, FAULTS, MACHINES, Commit, is_time
+
+
+class InDoubt(Exception):
+    """Here the statistics decide, and the model has none."""
+
+
+class Result(NamedTuple):
+    verdict: str
+    base: Commit | None = None
+    steps: int = 0
+    base_failed: bool = False
+
+
+class News(NamedTuple):
+    case: str
+    verdict: str
+    commit: Commit
+    base: Commit | None = None
+    steps: int = 0
+
+
+class Model:
+    def __init__(self, runs, archived=()):
+        self.runs = [run for run in runs if not (run.dirty or run.withdrawn)]
+        self.series = {(run.machine, case) for run in runs for case in run.head.results} - set(archived)
+        self.machines = {name: Machine(name, self.runs, self.series) for name in MACHINES}
+
+    def line(self, branch):
+        """Rule 5. It takes no date, since every run here brings its ancestors."""
+        own = [run.head.commit for run in self.runs if run.head.branch == branch]
+        bases = [run.base.commit for run in self.runs if run.base and run.base.branch == branch]
+        end = _newest_end(own, [run.head.commit for run in self.runs])
+        end = _newest_end([base for base in bases if not end or base.follows(end)], bases) or end
+        return end.line if end else []
+
+    def judge(self, commit):
+        """The outcome of a whole commit, and the verdict of each (machine, case)."""
+        machines = [machine for machine in self.machines.values() if machine.own[commit]]
+        verdicts = {
+            (machine.name, case): results[0].verdict
+            for machine in machines
+            for case, results in machine.results[commit].items()
+        }
+        for machine in self.machines.values():
+            if machine.sides[commit] and machine not in machines:  # A pair's base is then shown as the head.
+                verdicts |= {
+                    (machine.name, c): r
+                    for c, r in machine.sides[commit][-1].results.items()
+                    if r == "failed"
+                }
+                verdicts |= {(machine.name, c): "wrong" for c in machine.results[commit]}
+        doubts = set().union(*(machine.doubts(commit) for machine in machines))
+        if verdicts.keys() and not {"unchanged", "improved", "inconclusive"}.isdisjoint(verdicts.values()):
+            doubts.discard("nothing compared")
+        if set(FAULTS) & set(verdicts.values()):
+            return "broken", verdicts
+        if "regressed" in verdicts.values():
+            return "regressed", verdicts
+        if "missing shard" not in doubts and not any(machine.baseline(commit) for machine in machines):
+            return "no_baseline", verdicts
+        return "undecided" if doubts else "clean", verdicts
+
+
+def _newest_end(commits, arrivals):
+    ends = [commit for commit in commits if not any(other.follows(commit) for other in commits)]
+    return max(ends, key=arrivals.index, default=None)
+
+
+class Machine:
+    """Other machines clear nothing, so each is worked out alone."""
+
+    def __init__(self, name, runs, series):
+        self.name = name
+        self.cases = [case for case in CASES if (name, case) in series]
+        self.own, self.plain, self.sides = defaultdict(list), defaultdict(list), defaultdict(list)
+        for run in runs:
+            if run.machine == name:
+                self.own[run.head.commit].append(run)
+                self.sides[run.head.commit].append(run.head)
+                if run.base:
+                    self.sides[run.base.commit].append(run.base)
+                else:
+                    self.plain[run.head.commit].append(run.head)
+        self.results = defaultdict(dict)
+        for commit in list(self.sides):
+            self.results[commit] = {case: found for case in CASES if (found := self._results(commit, case))}
+
+    def said(self, commit, case):
+        """What the commit's own runs gave, in order of arrival."""
+        return _results_of(case, [run.head for run in self.own[commit]])
+
+    def value(self, commit, case):
+        times = filter(is_time, _results_of(case, self.plain[commit]))
+        return None if self._is_wrong(commit, case) else next(times, None)
+
+    def values(self, line, case):
+        return {commit: value for commit in line if (value := self.value(commit, case)) is not None}
+
+    def baseline(self, commit):
+        bases = self._pairs(commit)
+        measured = [c for c in commit.line[:-1] if c in bases or (self.plain[c] and self.plain[commit])]
+        behind = [c for c in measured if commit.merge_base and c in commit.merge_base.line]
+        return (behind or measured or [None])[-1]
+
+    def _is_wrong(self, commit, case):
+        return "wrong" in _results_of(case, self.sides[commit])
+
+    def _pairs(self, commit):
+        by_base = defaultdict(list)
+        for run in self.own[commit]:
+            if run.base and commit.follows(run.base.commit):
+                by_base[run.base.commit].append(run)
+        return by_base
+
+    def _results(self, commit, case):
+        """Rule 1 at one commit. The first result is the one shown, and any others are regressions."""
+        baseline = self.baseline(commit)
+        by_base = self._paired(commit, case)
+        if plain := self._unpaired(commit, case, baseline):
+            paired = by_base.get(plain.base, Result("added"))
+            if paired.verdict == "added" or (paired.verdict, plain.verdict) == ("inconclusive", "regressed"):
+                by_base[plain.base] = plain
+
+        def weight(result):
+            is_of_baseline = result is plain or result.base is baseline
+            return result.verdict == "regressed", result.steps > 0, result.verdict != "added", is_of_baseline
+
+        found = sorted(by_base.values(), key=weight)[::-1]
+        if self._is_wrong(commit, case):
+            found.insert(0, Result("wrong"))
+        elif self.said(commit, case)[-1:] == ["failed"]:
+            found.insert(0, Result("failed"))
+        if found:
+            return found[:1] + [result for result in found[1:] if result.verdict == "regressed"]
+        at_base = _results_of(case, self.plain[baseline]) if self.plain[commit] and case in self.cases else []
+        return [Result("removed", base_failed=not is_time(at_base[-1]))] if at_base else []
+
+    def _paired(self, commit, case):
+        by_base = {}
+        for base, runs in self._pairs(commit).items():
+            runs = [run for run in runs if is_time(run.head.results.get(case))]
+            timed = [run for run in runs if is_time(run.base.results[case])]
+            pairs = sum(run.processes for run in timed)
+            if timed and "wrong" not in _results_of(case, [run.base for run in runs]):
+                if 1 < pairs < ENOUGH_PAIRS:
+                    raise InDoubt
+                steps = timed[0].head.results[case] - timed[0].base.results[case]
+                by_base[base] = Result("inconclusive" if pairs == 1 else _verdict(steps), base, steps)
+            elif runs:
+                by_base[base] = Result("added", base, base_failed=True)
+        return by_base
+
+    def _unpaired(self, commit, case, baseline):
+        if (value := self.value(commit, case)) is None:
+            return None
+        history = self.values([c for c in baseline.line if self.plain[c]][-20:], case) if baseline else {}
+        if not history:
+            return Result("added", baseline, base_failed=bool(_results_of(case, self.plain[baseline])))
+        levels = list(history.values())
+        if len(levels) >= 6 and sum(a != b for a, b in pairwise(levels)) > (len(levels) - 1) // 5:
+            raise InDoubt  # So many steps are taken for noise.
+        return Result(_verdict(value - levels[-1]), list(history)[-1], value - levels[-1])
+
+    def doubts(self, commit):
+        """Rule 2."""
+        shown = [results[0] for results in self.results[commit].values()]
+        verdicts = [result.verdict for result in shown if result.verdict != "added"]
+        reasons = {
+            "too few pairs": "inconclusive" in verdicts,  # One pair gives no interval.
+            "mostly open": 2 * (verdicts.count("inconclusive") + verdicts.count("removed")) > len(verdicts),
+            "base did not work": any(result.base_failed for result in shown),
+            "nothing compared": set(verdicts) <= {"removed", *FAULTS},
+            "missing shard": any(self._lacks_shard(run) for run in self.own[commit] if run.shard),
+        }
+        return {reason for reason, holds in reasons.items() if holds}
+
+    def _lacks_shard(self, shard):
+        runs = self.own[shard.head.commit]
+        job = [run for run in runs if run.group == shard.group]
+        others = [run for run in runs if run not in job]
+        return len({run.shard for run in job}) < 2 and not _cases_of(others) > _cases_of(job)
+
+    def standing(self, line):
+        """Rule 1 along a branch, before any decision."""
+        news = [
+            (News(case, result.verdict, commit, result.base, result.steps), line[index + 1 :])
+            for index, commit in enumerate(line)
+            for case in self.cases
+            for result in self.results[commit].get(case, [])
+            if result.verdict in BAD
+        ]
+        return [item for item, later in news if not self._is_cleared(item, later)]
+
+    def _is_cleared(self, news, later):
+        case = news.case
+        if news.verdict in FAULTS:
+            return any(self.said(c, case) and self.results[c][case][0].verdict not in FAULTS for c in later)
+        old = list(self.values(news.base.line, case).values())[-1:]
+        old = old or [value - news.steps for value in self.values([news.commit], case).values()]
+        if old and any(value <= old[0] for value in self.values(later, case).values()):
+            return True
+        above_base = {news.base: 0, news.commit: news.steps}
+        for commit in later:
+            for base, result in self._paired(commit, case).items():
+                if base in above_base and result.verdict in ("regressed", "unchanged", "improved"):
+                    above_base[commit] = above_base[base] + result.steps
+            if above_base.get(commit, 1) <= 0 and not self._is_wrong(commit, case):
+                return True
+        return False
+
+    def measured(self, line):
+        return [commit for commit in line if self.own[commit] and self.cases]
+
+    def state(self, line, verdicts):
+        """`verdicts` are those of the bad news that stands."""
+        if verdicts:
+            return "broken" if set(FAULTS) & set(verdicts) else "regressed"
+        measured = self.measured(line)
+        if not measured:
+            return "unmeasured"
+        *before, now = (len(_cases_of(self.own[commit]) & set(self.cases)) for commit in measured[-21:])
+        is_narrow = before and 2 * now < sorted(before)[len(before) // 2]
+        return (
+            "undecided"
+            if is_narrow or not self.baseline(measured[-1]) or self.doubts(measured[-1])
+            else "clean"
+        )
+
+
+def _results_of(case, sides):
+    return [side.results[case] for side in sides if case in side.results]
+
+
+def _cases_of(runs):
+    return {case for run in runs for case in run.head.results}
+
+
+def _verdict(steps):
+    return "regressed" if steps > 0 else "improved" if steps < 0 else "unchanged"
