@@ -8,8 +8,10 @@ import sys
 from dataclasses import replace
 
 import pytest
+import torch
 from cuda_toolkit import TOOLKIT
 
+import poolkernels
 from poolbench.inspection.collecting import of_files
 from poolkernels import targets
 from poolkernels.build import CSRC, build
@@ -58,6 +60,14 @@ def test_accesses_are_wide_and_nothing_spills(kernel, architecture):
     source = re.sub(r"\B([A-Z])", r"_\1", kernel.partition("<")[0]).lower()
     [facts] = of_files([build(targets.cuda_kernel(f"cuda/{source}.cu", kernel, architecture))], None)
     assert (widest(facts), facts.stack_bytes) == (KERNELS[kernel], 0)
+
+
+@pytest.mark.parametrize(("batch", "kibibytes"), [(64, 16), (4096, 32)], ids=["usual", "over 2^31 elements"])
+def test_the_variants_of_the_greediest_reduction_share_their_shared_memory(batch, kibibytes):
+    input = torch.empty(batch, 101, 103, 64, dtype=torch.bfloat16, device="meta").movedim(-1, 1)
+    [cubins] = poolkernels.cuda_kernels([lambda: poolkernels.adaptive_max_pool2d(input, 7)], "sm_90")
+    [facts] = of_files(cubins.values(), None)
+    assert ([name.count("Bundle<") for name in cubins], facts.shared_bytes) == ([3], kibibytes << 10)
 
 
 def test_inspect_finds_wide_loads_in_every_kernelbench_problem(tmp_path):

@@ -7,7 +7,14 @@
 
 namespace pool {
 
-template <class T, Reduction R, class I, class B>
+// A kernel's variants all use this one. With one each, they could need more than a block may have.
+template <class State, int MostStates>
+POOL_DEVICE auto& shared_states() {
+  __shared__ State states[MostStates][kBlock / 2];
+  return states;
+}
+
+template <class T, Reduction R, class I, class B, int MostStates>
 struct ReduceVariant {
   using Params = ReduceParams<I>;
   static constexpr int threads = kBlock;
@@ -80,7 +87,7 @@ struct ReduceVariant {
 
   // Leaves the block's answer in slice 0. `spacing` is the distance in threads between slices.
   static POOL_DEVICE void merge_slices(State (&states)[count], int slice, int slices, int item, int spacing) {
-    __shared__ State passed[count][kBlock / 2];
+    auto& passed = shared_states<State, MostStates>();
     for (int half = slices / 2; half >= 1; half /= 2) {
       if (half * spacing >= kWarp) {
         const int slot = spacing == 1 ? item * half + slice % half : slice % half * spacing + item;
@@ -158,8 +165,15 @@ struct ReduceVariant {
   }
 };
 
+template <class... Bundles>
+POOL_INLINE constexpr int most_states() {
+  int most = 0;
+  ((most = larger(most, Bundles::planes * Bundles::channels)), ...);
+  return most;
+}
+
 template <class T, Reduction R, class I, class... Bundles>
-struct Reduce : OneOf<ReduceVariant<T, R, I, Bundles>...> {};
+struct Reduce : OneOf<ReduceVariant<T, R, I, Bundles, most_states<Bundles...>()>...> {};
 
 template <class T, Reduction R, class I, class... Bundles>
 inline constexpr int least_blocks<Reduce<T, R, I, Bundles...>> =
