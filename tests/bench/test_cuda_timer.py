@@ -13,8 +13,9 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(),
 SPIN_CYCLES = 4_000_000
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def gpu():
+    """Only one: collecting an earlier one would free its buffer in the middle of a count of memory."""
     return Cuda("cuda:0")
 
 
@@ -73,8 +74,10 @@ def test_work_on_a_side_stream_is_timed(gpu, joins):
     assert "outside the current stream" in notes
 
 
-def test_short_work_on_a_joined_side_stream_gets_no_head_start(gpu):
-    side, short = torch.cuda.Stream(), 30_000  # About 15 microseconds: too little for the wall clock.
+@pytest.mark.parametrize("priority", [0, -3])
+def test_short_work_on_a_joined_side_stream_gets_no_head_start(gpu, priority):
+    side = torch.cuda.Stream(priority=priority)
+    short = 30_000  # About 15 microseconds: too little for the wall clock.
 
     def elsewhere():
         with torch.cuda.stream(side):

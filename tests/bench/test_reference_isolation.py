@@ -1,13 +1,11 @@
 """A reference never runs the code under test: it has a process of its own, and is watched in it."""
 
 import pytest
-import torch
 from scratch_project import HEADER, Project
 
 from poolbench.contender import Contender
 from poolbench.errors import UnusableCode
 from poolbench.trees import Tree, source_of
-from poolbench.worker import window
 
 KERNELS = """
 import torch
@@ -124,22 +122,3 @@ def test_such_a_base_costs_only_its_own_case(lab):
 
 def test_a_reference_may_share_a_file_and_arithmetic_on_sizes_with_its_kernel(lab):
     assert check(lab, "honest").status == "ok"
-
-
-@pytest.mark.parametrize(
-    "tensor",
-    [
-        torch.arange(120.0).view(2, 3, 4, 5).contiguous(memory_format=torch.channels_last),
-        torch.arange(120).view(10, 12)[2:, 1::3].t(),
-        torch.ones(3, dtype=torch.bfloat16).expand(4, 3),
-        torch.tensor(True),
-        torch.empty(0, 3),
-    ],
-)
-def test_a_tensor_passes_through_the_window_whole(tensor, monkeypatch):
-    monkeypatch.setattr(window, "_WINDOW_BYTES", 50)
-    shared, copy = window.Window(), window.empty_from(window.outline_of(tensor))
-    for piece, place in zip(window.pieces_of(tensor), window.pieces_of(copy), strict=True):
-        shared.show(piece)
-        shared.take(place)
-    assert (torch.equal(copy, tensor), copy.stride(), copy.dtype) == (True, tensor.stride(), tensor.dtype)

@@ -16,7 +16,8 @@ _GAUGE_CYCLES = 400_000  # About 0.2 ms, so that the cost of its launch misreads
 _EVENT_TICK_S = 0.5e-6
 _COPY_BYTES = 2**30
 _KEPT_SHARE = 1 / 16  # Of the memory. Up to four workers share the device, each with its checker.
-_POOLED_STREAMS = 32  # torch hands out so many for each priority, in turn: kStreamsPerPool in CUDAStream.cpp.
+# torch hands out so many streams for each priority, in turn. See c10/cuda/CUDAStream.h.
+_POOLED_STREAMS, _PRIORITIES = 32, (0, -1, -2, -3)
 
 
 class Cuda:
@@ -28,7 +29,7 @@ class Cuda:
         self._twice_l2 = torch.zeros(2 * properties.L2_cache_size // 4, dtype=torch.float32, device=name)
         self._stream = torch.cuda.current_stream()
         self._other_streams = [
-            torch.cuda.Stream(priority=priority) for priority in (0, -1) for _ in range(_POOLED_STREAMS)
+            torch.cuda.Stream(priority=priority) for priority in _PRIORITIES for _ in range(_POOLED_STREAMS)
         ]
         self._start, self._stop, self._gauged = (torch.cuda.Event(enable_timing=True) for _ in range(3))
         self._idle_s = 0.0

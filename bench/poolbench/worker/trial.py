@@ -140,7 +140,6 @@ class Trial:
         _plain_tensors(results.outputs)
         _verify_untouched(given, copies, len(self._inputs.tensors))
         del copies
-        self._device.release()  # The checker needs that room for its own copy.
         self._verify(results, values == "non-finite", kernel_code)
 
     def _call_and_note_code(self) -> tuple[Results, set[str] | None]:
