@@ -36,11 +36,10 @@ gpu-kit:
 
 # These two need no network. They use the virtual environment if there is one.
 gpu-check gpu-sweep: PYTHON := $(firstword $(wildcard $(BIN)/python) $(PYTHON))
-gpu-check gpu-sweep: export PYTHONPATH := $(CURDIR)/kernels:$(CURDIR)/bench:$(CURDIR)/service:$(CURDIR)/dashboards:$(CURDIR)/benchmarks$(PYTHONPATH:%=:%)
+gpu-check gpu-sweep: export PYTHONPATH := $(CURDIR)/kernels:$(CURDIR)/bench:$(CURDIR)/service:$(CURDIR)/dashboards:$(CURDIR)/benchmarks$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 gpu-check:
-	exec $(PYTHON) -m gpu_check $(STEPS) --device $(DEVICE) --folder "$(GPU_CHECK_FOLDER)" --kit "$(GPU_KIT)" \
-		$(GPU_CHECK_SECONDS:%=--seconds %)
+	exec $(PYTHON) -m gpu_check $(STEPS) --device $(DEVICE) --folder "$(GPU_CHECK_FOLDER)" --kit "$(GPU_KIT)" $(GPU_CHECK_SECONDS:%=--seconds %)
 
 gpu-sweep:
 	$(PYTHON) -m gpu_check.sweep $(SWEEP)

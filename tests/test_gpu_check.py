@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tarfile
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
+from poolbench.worker import sessions
 from pooldash.server import create_app
 from poolservice.store import open_store
 
@@ -48,7 +50,10 @@ def upload(folder, *files):
 
 
 def test_the_main_job_leaves_runs_that_the_dashboard_shows(tmp_path):
-    done = rehearse(tmp_path)
+    # Its temporary folder may lie in some project, whose suites are not the ones to measure.
+    subprocess.run(["git", "init", "--quiet", tmp_path / "project"], check=True)
+    (tmp_path / "project/poolbench.toml").write_text("nonsense")
+    done = rehearse(tmp_path, TMPDIR=str(tmp_path / "project"))
     assert done.returncode == 0, done.stdout + done.stderr
     files, outcomes = unpacked(tmp_path, "main")
     assert list(outcomes) == ["timer-tests", "build-poolkernels", "run", "identical", "planted", "targets"]
@@ -65,24 +70,14 @@ def test_the_main_job_leaves_runs_that_the_dashboard_shows(tmp_path):
     assert all(words in page for words in ("max_pool2d", "1x96x109x109", "than torch"))
 
 
-@pytest.mark.parametrize(
-    ("part", "steps", "left"),
-    [
-        ("correct", {"run", "tests", "unsanitized"}, ["tests.jsonl", "run.run.json"]),
-        (
-            "tune",
-            {"choices", "training", "kernelbench", "forward", "sweep"},
-            ["sweep.json", "training.run.json"],
-        ),
-    ],
-)
-def test_the_other_parts(tmp_path, part, steps, left):
-    done = rehearse(tmp_path, f"STEPS={part}")
+def test_the_other_parts_in_any_order(tmp_path):
+    done = rehearse(tmp_path, "STEPS=tune correct")
     assert done.returncode == 0, done.stdout + done.stderr
-    files, outcomes = unpacked(tmp_path, part)
-    assert steps <= outcomes.keys()
-    assert all((files / name).stat().st_size > 0 for name in left)
-    assert upload(tmp_path, files / left[-1]) == "Sent 1 run\n"
+    (correct, checked), (tune, tuned) = (unpacked(tmp_path, part) for part in ("correct", "tune"))
+    assert {"run", "tests", "unsanitized"} <= checked.keys()
+    assert {"choices", "training", "kernelbench", "forward", "sweep"} <= tuned.keys()
+    assert all(file.stat().st_size > 0 for file in (correct / "tests.jsonl", tune / "sweep.json"))
+    assert upload(tmp_path, correct / "run.run.json", tune / "training.run.json") == "Sent 2 runs\n"
 
 
 def test_with_too_little_time_it_fails_and_still_leaves_its_archive(tmp_path):
@@ -127,6 +122,46 @@ def test_a_step_that_is_killed_keeps_each_finished_test_and_its_traceback(tmp_pa
     passed, failed = map(json.loads, (files / "tests.jsonl").read_text().splitlines())
     assert (outcomes, passed["outcome"]) == ({"tests": "ran out of time"}, "passed")
     assert "'this' == 'that'" in failed["traceback"]
+
+
+ONE_LONG_STEP = """
+import runpy
+from gpu_check import machine, parts, steps
+
+machine.prepare = lambda *_: dict.fromkeys(["name", "torch", "python"])
+step = steps.Step("long", ["sh", "-c", "echo $$ > $PID_FILE; exec sleep 600"])
+parts.PARTS["main"] = lambda session, _: session.run(step, until=500)
+runpy.run_module("gpu_check", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "status", "outcomes"),
+    [(signal.SIGTERM, 130, {"long": "was interrupted"}), (signal.SIGKILL, -9, {})],
+)
+def test_a_check_that_is_stopped_leaves_its_archive_and_no_process(tmp_path, number, status, outcomes):
+    pid_file = tmp_path / "pid"
+    command = [sys.executable, "-c", ONE_LONG_STEP, "main", "--device=cpu", "--folder=out", "--kit=none"]
+    variables = {"PYTHONPATH": REPOSITORY / "benchmarks", "PID_FILE": pid_file, "TMPDIR": tmp_path}
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | variables, stderr=subprocess.PIPE) as check:
+        while not (pid_file.exists() and pid_file.read_text()):
+            assert check.poll() is None
+            time.sleep(0.05)
+        check.send_signal(number)
+        assert (check.communicate()[1], check.returncode) == (b"", status)
+    assert unpacked(tmp_path / "out", "main")[1] == outcomes
+    pid, deadline = int(pid_file.read_text()), time.monotonic() + 60
+    while Path(f"/proc/{pid}").exists() and not sessions.has_exited(pid):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_the_planted_module_offers_inspect_no_hook(monkeypatch):
+    """Only a comparison on a GPU looks for one."""
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    from gpu_check import planted
+
+    assert (hasattr(planted, "max_pool2d"), hasattr(planted, "cuda_kernels")) == (True, False)
 
 
 def test_a_missing_import_stops_it_at_once_unless_the_kit_has_it(tmp_path):

@@ -31,6 +31,7 @@ def main() -> int:
 
     started, all_passed = time.monotonic(), True
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as scratch:
+        os.environ["GIT_CEILING_DIRECTORIES"] = scratch  # A repository around it is not the one to measure.
         try:
             machine = prepare(options.device, options.kit, Path(scratch, "site"))
         except Unfit as error:
@@ -51,4 +52,10 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,4 +1,7 @@
-"""The three parts of the check: which steps each runs, the most valuable first, and until when."""
+"""The three parts of the check: which steps each runs, the most valuable first, and until when.
+
+Early steps get far more than they should need: a new machine may take a minute to read torch from its disk.
+"""
 
 import os
 import shlex
@@ -13,8 +16,9 @@ from gpu_check.steps import Session, Step
 PART_SECONDS = 525  # With the grace of its last step, a part stays under 9 minutes.
 PLANTED_SHARE = 0.03
 TESTS = Path(__file__).parents[2] / "tests"
-_STORING_S = 12  # What `poolbench run` needs after its budget, to store and save the run.
+_STORING_S = 20  # What `poolbench run` needs beside its budget: to start, end its workers and save the run.
 _REGRESSED, _UNDECIDED = 1, 4
+_ONCE = ("--processes", "1")
 
 
 @dataclass(frozen=True)
@@ -48,13 +52,13 @@ ON_GPU = Sizes(
         "-k",
         "avg_pool2d 256x128x56x56 float32",
     ],
-    paired_budget_s=45,
+    paired_budget_s=120,
     training_cases=["--suite", "gpu", "-k", "backward"],
     forward_cases=["--suite", "gpu", "-k", "forward"],
     largest_cases=["--suite", "kernelbench"],
     small_cases=["--suite", "quick"],
     peers=["--peer", "compile", "--peer", "cudnn"],
-    timer_tests=[f"{TESTS}/bench/test_cuda_timer.py"],
+    timer_tests=["-m", "gpu", f"{TESTS}/bench/test_cuda_timer.py", f"{TESTS}/bench/test_window.py"],
     kernel_tests=["-m", "gpu", f"{TESTS}/kernels", f"{TESTS}/bench/test_cudnn_peer.py"],
     # The kernels that share memory between threads come first.
     sanitized_tests=[
@@ -84,19 +88,20 @@ ON_CPU = Sizes(
 
 
 def main(session: Session, sizes: Sizes) -> None:
-    session.run(_pytest("timer-tests", sizes.timer_tests), until=40)
-    session.run(_warm("poolkernels", sizes, sizes.cases), until=110)
-    session.run(_measure("run", session, sizes, sizes.cases, until=385), until=385)
-    session.run(_compare("identical", session, sizes, 0.0, until=450), until=450)
+    session.run(_pytest("timer-tests", sizes.timer_tests), until=100)
+    session.run(_warm("poolkernels", sizes, sizes.cases), until=220)
+    session.run(_measure("run", session, sizes, sizes.cases, until=370), until=370)
+    session.run(_compare("identical", session, sizes, 0.0, until=420), until=420)
     session.run(_compare("planted", session, sizes, PLANTED_SHARE, until=520), until=520)
     _judge(session, sizes, "main")
 
 
 def correct(session: Session, sizes: Sizes) -> None:
-    session.run(_measure("run", session, sizes, sizes.small_cases, until=90), until=90)
     # Each worker holds a CUDA context.
-    parallel = ["-n", "auto", "--maxprocesses", "12", "--dist", "worksteal"]
-    session.run(_pytest("tests", [*parallel, *sizes.kernel_tests]), until=370)
+    parallel = ["-p", "xdist", "-n", "auto", "--maxprocesses", "12", "--dist", "worksteal"]
+    tests = _pytest("tests", [*parallel, *sizes.kernel_tests])
+    session.run(tests, _warm("poolkernels", sizes, sizes.small_cases), until=340)
+    session.run(_measure("run", session, sizes, [*sizes.small_cases, *_ONCE], until=400), until=400)
     tools = ["memcheck", "racecheck", "initcheck", "synccheck"] if sizes.device == "cuda" else [None]
     session.run(*(_sanitized(tool, sizes) for tool in tools), until=520)
 
@@ -109,18 +114,16 @@ def tune(session: Session, sizes: Sizes) -> None:
     ]
     if "compile" in sizes.peers:
         builds.append(_warm("compile", sizes, sizes.cases))
-    session.run(*builds, until=130)
-    session.run(Step("choices", [*sweep, "--choices-only", "--save", "choices.json"]), until=160)
+    session.run(*builds, until=160)
+    session.run(Step("choices", [*sweep, "--choices-only", "--save", "choices.json"]), until=195)
     for name, cases, until in (
-        ("training", sizes.training_cases, 260),
-        ("kernelbench", sizes.largest_cases, 350),
-        ("forward", sizes.forward_cases, 425),
+        ("training", sizes.training_cases, 300),
+        ("kernelbench", sizes.largest_cases, 375),
+        ("forward", sizes.forward_cases, 440),
     ):
-        session.run(
-            _measure(name, session, sizes, [*cases, *sizes.peers, "--processes", "1"], until), until=until
-        )
+        session.run(_measure(name, session, sizes, [*cases, *sizes.peers, *_ONCE], until), until=until)
     if sizes.device == "cuda":
-        session.run(Step("nvbench", _python("gpu_check.nvbench_agreement")), until=445)
+        session.run(Step("nvbench", _python("gpu_check.nvbench_agreement")), until=460)
     session.run(Step("sweep", [*sweep, "--save", "sweep.json"]), until=520)
     _judge(session, sizes, "tune")
 
@@ -135,10 +138,12 @@ def _python(module: str, *arguments: str) -> list[str]:
 
 
 def _pytest(name: str, tests: Sequence[str], tool: Sequence[str] = (), **environment: str) -> Step:
-    plugins = ["-p", "gpu_check.outcomes", "-p", "no:cacheprovider", "-p", "no:benchmark"]
+    plugins = ["-p", "gpu_check.outcomes", "-p", "no:cacheprovider", "-p", "hypothesispytest"]
     options = ["-q", "--show-capture=no", "--continue-on-collection-errors", f"--outcomes={name}.jsonl"]
     command = _python("pytest", *plugins, *options, *tests)
-    return Step(name, [*tool, *command], environment={"OMP_NUM_THREADS": "1", **environment})
+    # The machine's own plugins may not suit the kit's pytest.
+    environment |= {"OMP_NUM_THREADS": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    return Step(name, [*tool, *command], environment=environment)
 
 
 def _sanitized(tool: str | None, sizes: Sizes) -> Step:
@@ -168,13 +173,12 @@ def _measure(name: str, session: Session, sizes: Sizes, cases: Sequence[str], un
 
 
 def _compare(name: str, session: Session, sizes: Sizes, share: float, until: float) -> Step:
-    """Two environments stand in for two commits, which would need git."""
+    """Two environments stand in for two commits, which would need git. Identical ones import torch once."""
     options = ["--device", sizes.device, "--module", "gpu_check.planted", "--save", f"{name}.run.json"]
-    for side, planted in (("base", 0.0), ("head", share)):
-        python = session.folder.parent / f"{name}-{side}"
-        python.write_text(f'#!/bin/sh\nPLANTED_SHARE={planted} exec {shlex.quote(sys.executable)} "$@"\n')
-        python.chmod(0o755)
-        options += [f"--{side}-python", str(python)]
+    slowed = session.folder.parent / f"{name}-python"
+    slowed.write_text(f'#!/bin/sh\nPLANTED_SHARE={share} exec {shlex.quote(sys.executable)} "$@"\n')
+    slowed.chmod(0o755)
+    options += ["--head-python", str(slowed) if share else sys.executable]
     # A comparison finishes the pair that it has begun, so half of the time is its margin.
     budget_s = max(min(session.seconds_until(until) / 2, sizes.paired_budget_s), 1)
     options += ["--budget", f"{budget_s:.0f}", "--json"]

@@ -7,17 +7,17 @@ from statistics import median
 
 import torch
 
-import poolkernels
 from poolbench.worker.devices import open_device
+from poolkernels import functional
 
-_SHARE = float(os.environ["PLANTED_SHARE"])
+_SHARE = float(os.environ.get("PLANTED_SHARE", 0))
 _GAUGE_CYCLES = 1_000_000
 
 
 def __getattr__(op: str) -> Callable[..., torch.Tensor]:
     if op.startswith("_"):
         raise AttributeError(op)
-    function = getattr(poolkernels, op)
+    function = getattr(functional, op)  # Not from the package, whose hook for `inspect` is no op.
     wait: Callable[[], None] | None = None
 
     def slowed(input: torch.Tensor, **args: object) -> torch.Tensor:

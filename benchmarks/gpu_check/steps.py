@@ -1,5 +1,6 @@
 """Run a part's steps against the clock, and keep an archive of all that they have left so far."""
 
+import ctypes
 import json
 import os
 import signal
@@ -10,10 +11,14 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 _GRACE_S = 4  # Between the interrupt, on which pytest prints its summary, and the kill.
 _SHOWN_LINES = 15
+# A step must not outlive a check that was killed, or it would keep the GPU from the next one.
+_PR_SET_PDEATHSIG = 1
+_end_with_parent = partial(ctypes.CDLL(None).prctl, *map(ctypes.c_ulong, (_PR_SET_PDEATHSIG, signal.SIGTERM)))
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Session:
         self._pace = pace
         self._records: list[dict[str, object]] = []
         self._running: set[subprocess.Popen[bytes]] = set()
+        self._is_interrupted = False
         folder.mkdir()
         archive.parent.mkdir(parents=True, exist_ok=True)
         self._pack()
@@ -58,9 +64,11 @@ class Session:
         with ThreadPoolExecutor(len(steps)) as threads:
             try:
                 list(threads.map(lambda step: self._run(step, limit_s), steps))
-            finally:
+            except BaseException:
+                self._is_interrupted = True
                 for process in list(self._running):
                     _stop(process)
+                raise
         self._pack()
 
     def close(self) -> None:
@@ -87,6 +95,7 @@ class Session:
                     stdout=results,
                     stderr=errors,
                     start_new_session=True,
+                    preexec_fn=_end_with_parent,
                 )
             except OSError as error:
                 errors.write(str(error).encode())
@@ -99,6 +108,8 @@ class Session:
         finally:
             _stop(process)
             self._running.discard(process)
+        if self._is_interrupted:
+            return "was interrupted"
         if status in step.short_of_time_with:
             return "ran out of time"
         return "passed" if status in step.passes_with else "FAILED"

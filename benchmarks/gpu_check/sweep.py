@@ -107,8 +107,7 @@ def pooling_jobs(
                 moved,
             ),
         ]
-    taps = torch.zeros_like(OPS.max_pool_with_positions(input.to("meta"), *sizes, False)[1], device=device)
-    taps.random_(4)
+    taps = OPS.max_pool_with_positions(input, *sizes, False)[1]
     return [
         Job(f"{name} forward", lambda: (OPS.max_pool(input, *sizes),), moved),
         Job(
@@ -209,7 +208,9 @@ def main() -> int:
     plans = {job.name: plan(job, not options.choices_only) for case in cases for job in jobs(case, "meta")}
     if not plans:
         parser.error(f"-k: no job's name holds {options.k!r}")
-    sources = {name: file for each in plans.values() for _, kernels in each for name, file in kernels.items()}
+    # The launch code's own choices are built first, in case time runs out.
+    variants = [*(each[0] for each in plans.values()), *itertools.chain(*plans.values())]
+    sources = {name: file for _, kernels in variants for name, file in kernels.items()}
     if options.build_only or options.device != "cpu":
         build_all(sources, options.build_only or "sm_{}{}".format(*torch.cuda.get_device_capability()))
     if options.build_only:
