@@ -146,7 +146,8 @@ def test_grouping_finds_separate_causes_and_invents_none():
     ]
 
     def groups(is_flagged):
-        return explain(list(filter(is_flagged, cases)), [case for case in cases if not is_flagged(case)])
+        chosen = list(filter(is_flagged, cases))
+        return explain(chosen, [case for case in cases if not is_flagged(case)], [1] * len(chosen))
 
     assert groups(lambda c: c["dtype"] == "a" or (c["dtype"], c["layout"]) == ("c", "y")) == [
         ({"dtype": "a"}, 12),

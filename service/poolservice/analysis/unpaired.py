@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import chdtri, polygamma, stdtr, stdtrit
 
 from poolservice.analysis import padded
+from poolservice.analysis.disturbances import least_for_one_process, least_without_history
 from poolservice.analysis.judgement import (
     MAD_TO_SD,
     MIN_CHANGE,
@@ -16,7 +17,6 @@ from poolservice.analysis.judgement import (
     false_discovery_cutoff,
     judge,
 )
-from poolservice.analysis.segments import noise_of
 
 _MIN_HISTORY = 6
 _FALSE_DISCOVERY_RATE = 0.01
@@ -26,13 +26,11 @@ _WIDE_SPREAD = 0.05
 _ASSUMED_FREEDOM = 30
 _MEDIAN_ERROR = 1.2  # A median's standard error over a mean's, for a few normal values.
 _ENOUGH_CASES = 5  # To learn anything from the other cases.
+_ENOUGH_FREEDOM = 6
+_LEAST_WEIGHT = 3.0  # What they say counts for so many degrees of freedom at least.
 # Two runs cannot show how much runs differ, so `samples` evidence also needs a change of some size.
 _LEAST_CHANGE_IN_SPREADS = 3
 _LEAST_CHANGE_RANGE = (0.05, 0.30)
-_SPIKE_IN_STEPS = 3
-_BEYOND_SPIKES = 1.5
-_BEYOND_OWN_SPIKES = 1.15  # Even past the limit below, or the end of a spike would be an improvement.
-_MOST_DISTURBANCE = np.log(2)  # A doubling is worth a look on any machine.
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,8 @@ def judge_runs(report: Report) -> list[Finding]:
     least = np.clip(_LEAST_CHANGE_IN_SPREADS * feared, *np.log1p(_LEAST_CHANGE_RANGE))
     if np.isnan(spread).all():
         error = np.full_like(change, _ASSUMED_SPREAD * np.sqrt(2))
-        least = np.full_like(change, np.log1p(_LEAST_CHANGE_RANGE[1]))
+    slower_side = np.where(change > 0, padded.counts(report.head), padded.counts(report.base))
+    least = np.fmax(least, least_without_history(slower_side))
 
     has_history = padded.counts(report.history) >= _MIN_HISTORY
     measured_error = np.where(np.isnan(spread), 0, error)
@@ -77,9 +76,11 @@ def judge_runs(report: Report) -> list[Finding]:
         freedom[has_history] = step_freedom
         least[has_history] = np.log1p(MIN_CHANGE)
         # One process cannot show that it was disturbed, but the history shows what a disturbance does here.
-        slower_side = np.where(change > 0, padded.counts(report.head), padded.counts(report.base))
         if (is_alone := slower_side[has_history] == 1).any():
-            disturbance = _disturbance(report, change, has_history, step)
+            values = np.column_stack([padded.medians(report.head), report.history])[has_history]
+            disturbance = least_for_one_process(
+                values, change[has_history], report.is_control[has_history], step
+            )
             least[has_history] = np.maximum(least[has_history], is_alone * disturbance)
 
     drift = _machine_drift(report, change, error)
@@ -142,16 +143,16 @@ def _moderate(variance: Floats, freedom: Floats) -> tuple[Floats, Floats]:
     logs, half = np.log(variance[known]), freedom[known] / 2
     # Wilson and Hilferty: by this factor a sample variance's median falls short of the true variance.
     usual = np.median(variance[known] / (1 - 1 / (9 * np.maximum(half, 0.5))) ** 3)
-    weight = 3.0
+    weight = _LEAST_WEIGHT
     if len(logs) >= _ENOUGH_CASES:
         unexplained = logs.var(ddof=1) - polygamma(1, np.median(half))
         weight = float(np.clip(2 / max(unexplained, 1e-9) + 1, weight, min(50, len(logs))))
     # Jumpy neighbours must not pull a quiet case further than its own data can bear.
     distinct, where = np.unique(np.maximum(freedom, 1), return_inverse=True)
     bearable = np.where(known, variance * (distinct / chdtri(distinct, 0.999))[where], np.inf)
-    return np.sqrt(
-        (weight * np.minimum(usual, bearable) + freedom * variance) / (weight + freedom)
-    ), weight + freedom
+    pulled = (weight * np.minimum(usual, bearable) + freedom * variance) / (weight + freedom)
+    # With few values, a case cannot show that it is jumpier than the others, so they vouch for little.
+    return np.sqrt(pulled), freedom + np.where(freedom < _ENOUGH_FREEDOM, _LEAST_WEIGHT, weight)
 
 
 def _run_spread(report: Report, change: Floats, error: Floats) -> float:
@@ -176,24 +177,6 @@ def _history_step(history: Floats) -> tuple[Floats, Floats]:
     capped_share = 0.69  # Of the variance of normal steps, this much is left.
     variance = np.nansum(np.minimum(steps, ceiling[:, None]) ** 2, axis=1) / count / capped_share
     return _moderate(variance, count / 2)
-
-
-def _disturbance(report: Report, change: Floats, rows: NDArray[np.bool_], step: Floats) -> Floats:
-    """Return a little more than the highest spike in any of these rows: a neighbour may hit any case next."""
-    values = padded.closed_up(np.column_stack([padded.medians(report.head), report.history])[rows])[0]
-    heights = np.nan_to_num(values[:, 1:-1] - np.maximum(values[:, :-2], values[:, 2:]))
-    # No commit changes a control, so one that leaps ahead of the others was disturbed in this very run.
-    is_control = report.is_control[rows]
-    leaps = np.where(
-        is_control, change[rows] - np.median(change[rows][is_control] if is_control.any() else 0), 0
-    )
-    heights = np.column_stack([heights, leaps])
-    # In a short history, a spike widens the very step that it is held against.
-    step = np.minimum(step, np.sqrt(2) * noise_of(values, float(np.median(step))))
-    own = np.where(heights > _SPIKE_IN_STEPS * step[:, None], heights, 0).max(axis=1)
-    return np.asarray(
-        np.maximum(_BEYOND_OWN_SPIKES * own, min(_BEYOND_SPIKES * own.max(), _MOST_DISTURBANCE))
-    )
 
 
 def _machine_drift(report: Report, change: Floats, error: Floats) -> Floats:
