@@ -281,4 +281,5 @@ def test_the_real_cpu_timer_catches_a_large_planted_slowdown(tmp_path):
     planted = tally["by_percent"]["200"]
     assert (planted["planted"], planted["caught"]) == (2, 2)
     assert tally["untouched"] == 8
+    assert tally["clean_reports"] == 0
     assert tally["false_flags"] <= 1  # One may come by chance, which must not fail a build.

@@ -18,7 +18,7 @@ from poolbench.progress import say
 from poolbench.settings import Settings
 from poolbench.workspace import Workspace
 from poolservice.compare.pair import compare_pair
-from poolservice.comparison import Case
+from poolservice.comparison import Comparison
 
 _SHARES = 6  # Each size of slowdown is planted in one case out of this many.
 
@@ -40,16 +40,17 @@ class Catch(BaseModel):
 class Tally(BaseModel):
     seed: int
     seconds: list[float] = []  # One for each report.
+    clean_reports: int = 0  # They would have passed the gate.
     reports_with_false_flags: int = 0
     untouched: int = 0
     false_flags: int = 0
     unchanged: int = 0
     by_percent: dict[str, Catch] = {}
 
-    def add_report(self, cases: Sequence[Case], percents: dict[str, float], seconds: float) -> None:
+    def add_report(self, comparison: Comparison, percents: dict[str, float], seconds: float) -> None:
         """`percents` holds the planted slowdowns, by shape."""
         false_flags = 0
-        for case in cases:
+        for case in comparison.cases:
             if case.verdict in ("wrong", "failed"):
                 raise ToolError(f"torch's own {case.name} {case.params} is {case.verdict}: {case.error}")
             if percent := percents.get(case.params["shape"].partition(",")[0]):
@@ -61,6 +62,7 @@ class Tally(BaseModel):
                 self.untouched += 1
                 self.unchanged += case.verdict == "unchanged"
                 false_flags += case.verdict in ("regressed", "improved")
+        self.clean_reports += comparison.outcome == "clean"
         self.false_flags += false_flags
         self.reports_with_false_flags += false_flags > 0
         self.seconds.append(round(seconds, 1))
@@ -68,6 +70,7 @@ class Tally(BaseModel):
     def describe(self) -> str:
         lines = [
             f"Seed {self.seed}. A report took {median(self.seconds):.1f} s (median).",
+            f"Clean reports: {self.clean_reports} of {len(self.seconds)}",
             f"Reports with a false flag: {self.reports_with_false_flags} of {len(self.seconds)}",
             f"Untouched cases: {self.untouched}; {self.false_flags} flagged, {self.unchanged} unchanged",
         ]
@@ -101,5 +104,5 @@ def _report(experiment: Experiment, random: Random, folder: Path, tally: Tally) 
     with open_lab(workspace, Settings(device="cpu")) as lab:
         run = compare_trees(lab, *resolve_trees(workspace, "HEAD~", "HEAD"), experiment.budget_s)
     by_shape = {"x".join(map(str, shape)): percent for shape, percent in percents.items()}
-    tally.add_report(compare_pair(run).cases, by_shape, time.monotonic() - started)
+    tally.add_report(compare_pair(run), by_shape, time.monotonic() - started)
     (folder / "run.json").write_text(run.to_json())
