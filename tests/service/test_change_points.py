@@ -207,3 +207,13 @@ def test_a_low_rise_that_is_over_already_raises_nothing():
     costs = np.random.default_rng(9).normal(0, 0.01, (1, 60))
     costs[0, 30:38] += 0.04
     assert (alerts_in(costs[:, :38]), alerts_in(costs)) == ([(30, [0])], [])
+
+
+def test_a_high_step_begins_at_the_first_value_that_is_nearer_to_the_new_level():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        costs = rng.normal(0, 0.01, 80)
+        costs[40:] += 3
+        costs[39 + seed % 2] += rng.uniform(-1, 1)
+        assert change_points(np.exp(costs)) == change_points(np.exp(-costs)) == [40]
+        assert alerts_in(costs[None]) == [(40, [0])]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -15,7 +14,6 @@ from poolservice.history import HistoryPoint
 from poolservice.run_format import LEAST_SAMPLE, Better
 
 _SUSPECTS = 10
-_PLAIN_STEP = 10  # In standard deviations. Across such a step, each value shows which side it is on.
 
 
 class Shift(NamedTuple):
@@ -53,7 +51,7 @@ class Story(NamedTuple):
 def story_of(catalog: Catalog, line: Sequence[str], points: Sequence[HistoryPoint], better: Better) -> Story:
     """`line` is the branch, newest first."""
     values = [point.value for point in points]
-    trend = _sharpened(trend_of(values), values)
+    trend = trend_of(values)
     now = next((level for level in reversed(trend.levels) if level is not None), 0.0)
     places = {sha: place for place, sha in enumerate(line)}
     shifts = []
@@ -87,32 +85,6 @@ def story_of(catalog: Catalog, line: Sequence[str], points: Sequence[HistoryPoin
 
 def _log(value: float) -> float:
     return math.log(max(value, LEAST_SAMPLE))
-
-
-def _sharpened(trend: Trend, values: Sequence[float | None]) -> Trend:
-    """The detector may take a value beside a large step for a spike. Put each on the side it is nearer to."""
-    changes, levels = list(trend.changes), list(trend.levels)
-    for number, change in enumerate(trend.changes):
-        old, new = _log(change.before), _log(change.after)
-        if change.kind == "drift" or abs(new - old) < max(RULED_OUT, _PLAIN_STEP * trend.noise):
-            continue
-        first = changes[number - 1].end if number else 0
-        last = changes[number + 1].start if changes[number + 1 :] else len(values)
-        is_new = {
-            place: abs(_log(value) - new) < abs(_log(value) - old)
-            for place in range(first + 1, last)
-            if (value := values[place]) is not None
-        }
-        early = list(takewhile(is_new.get, (place for place in reversed(is_new) if place < change.start)))
-        start = (
-            early[-1]
-            if early
-            else next((at for at in is_new if at >= change.start and is_new[at]), change.start)
-        )
-        for place in is_new.keys() & range(min(start, change.start), max(start, change.start)):
-            levels[place] = change.after if early else change.before
-        changes[number] = change._replace(start=start, end=start)
-    return replace(trend, changes=changes, levels=levels)
 
 
 def _departure(values: Sequence[float | None], trend: Trend) -> float | None:

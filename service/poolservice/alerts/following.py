@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from poolservice.alerts.timeline import Timeline
 from poolservice.analysis import padded
-from poolservice.analysis.certainty import PLAIN_STEP, REACH
-from poolservice.analysis.changes import DEFAULTS
+from poolservice.analysis.certainty import REACH
+from poolservice.analysis.changes import DEFAULTS, PLAIN_STEP
 from poolservice.analysis.judgement import Floats
 from poolservice.analysis.levels import SAME_SIZE, came_back, place_of_step, stays_back, values_to_tell
 from poolservice.analysis.segments import noise_of

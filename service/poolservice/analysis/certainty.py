@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
-from poolservice.analysis.changes import NOISY, Move, levels_of, spread_of
+from poolservice.analysis.changes import NOISY, PLAIN_STEP, Move, levels_of, spread_of
 from poolservice.analysis.judgement import Floats
 from poolservice.analysis.padded import median
 from poolservice.analysis.steps import persistence
 
 REACH = 12  # A step's place is weighed this many columns to each side.
 LASTING = 20  # Values. A clear change that lasts so long was somebody's work, whichever way it went.
-PLAIN_STEP = 8  # Deviations. One value shows on which side of a higher step it lies.
 _WINDOW = 40  # Values on each side of a change. Older ones say little about the machine of today.
 _WANDER = 0.02  # This share of the noise's variance lasts for weeks, so no mean removes it.
 _BORROWED_FREEDOM = 2

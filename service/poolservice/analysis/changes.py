@@ -11,11 +11,13 @@ import numpy as np
 from poolservice.analysis import padded
 from poolservice.analysis.drift import ramps_among
 from poolservice.analysis.judgement import MAD_TO_SD, RULED_OUT, Floats
+from poolservice.analysis.levels import place_of_step
 from poolservice.analysis.segments import cuts_of, noise_of
 from poolservice.analysis.steps import MIN_AFTER, MIN_BEFORE, Tuning, keeps_flipping, steps_among
 
 MIN_VALUES = MIN_BEFORE + MIN_AFTER
 DEFAULTS = Tuning()
+PLAIN_STEP = 8  # Deviations. One value shows on which side of a higher step it lies.
 NOISY = RULED_OUT / 2  # A larger spread makes a series noisy.
 _WINDOW, _MARGIN = 256, 32  # Long series are cut in overlapping windows, so time grows with length only.
 _ROWS_AT_ONCE = 24  # Their losses stay in the processor's cache.
@@ -170,6 +172,17 @@ def _moves_among(values: Floats, noise: float, cuts: list[int], tuning: Tuning) 
     for ramp in ramps:
         values = values - ramp.rise(len(values))
         yield Move(ramp.last_old + 1, ramp.end)
-    for place in steps_among(values, noise, cuts, tuning):
+    for place in _sharpened(values, noise, steps_among(values, noise, cuts, tuning)):
         if not any(ramp.last_old < place <= ramp.end for ramp in ramps):
             yield Move(place, place)
+
+
+def _sharpened(values: Floats, noise: float, places: list[int]) -> Iterator[int]:
+    """A value beside a high step may pass for a spike of either level. Put it with the nearer one."""
+    first = 0
+    for place, last in pairwise([*places, len(values)]):
+        before = padded.median(values[first:place])
+        height = padded.median(values[place:last]) - before
+        if abs(height) >= PLAIN_STEP * noise:
+            place = first + place_of_step((values[first:last] - before) * np.sign(height), abs(height))
+        yield (first := place)

@@ -16,7 +16,7 @@ _LOWEST_BAR = 0.5  # Of a lone case's bar, however many cases move.
 
 
 def least_without_history(processes: NDArray[np.int64]) -> Floats:
-    """Return the least log change, given the slower side's processes: a doubling for one, and half for two."""
+    """Return the least log change, by the slower side's processes: a doubling for one, half that for two."""
     return np.where(processes < _ENOUGH_PROCESSES, _DOUBLING / processes, 0)
 
 
