@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import chdtri, polygamma, stdtr, stdtrit
 
 from poolservice.analysis import padded
-from poolservice.analysis.disturbances import least_for_one_process, least_without_history
+from poolservice.analysis.disturbances import ENOUGH_PROCESSES, bar_without_history, bars_from_history
 from poolservice.analysis.judgement import (
     MAD_TO_SD,
     MIN_CHANGE,
@@ -65,7 +65,8 @@ def judge_runs(report: Report) -> list[Finding]:
     if np.isnan(spread).all():
         error = np.full_like(change, _ASSUMED_SPREAD * np.sqrt(2))
     slower_side = np.where(change > 0, padded.counts(report.head), padded.counts(report.base))
-    least = np.fmax(least, least_without_history(slower_side))
+    share_of_bar = np.where(slower_side < ENOUGH_PROCESSES, 1 / slower_side, 0)
+    least = np.fmax(least, share_of_bar * bar_without_history(change, report.is_control))
 
     has_history = padded.counts(report.history) >= _MIN_HISTORY
     measured_error = np.where(np.isnan(spread), 0, error)
@@ -75,13 +76,10 @@ def judge_runs(report: Report) -> list[Finding]:
         error[has_history] = np.maximum(step, measured_error[has_history])
         freedom[has_history] = step_freedom
         least[has_history] = np.log1p(MIN_CHANGE)
-        # One process cannot show that it was disturbed, but the history shows what a disturbance does here.
-        if (is_alone := slower_side[has_history] == 1).any():
+        if share_of_bar[has_history].any():
             values = np.column_stack([padded.medians(report.head), report.history])[has_history]
-            disturbance = least_for_one_process(
-                values, change[has_history], report.is_control[has_history], step
-            )
-            least[has_history] = np.maximum(least[has_history], is_alone * disturbance)
+            bars = bars_from_history(values, change[has_history], report.is_control[has_history], step)
+            least[has_history] = np.maximum(least[has_history], share_of_bar[has_history] * bars)
 
     drift = _machine_drift(report, change, error)
     excused = np.maximum(drift * np.sign(change), 0)
