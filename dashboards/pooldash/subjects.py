@@ -45,11 +45,14 @@ class Subject(Address):
         own = self.model_dump(include=Subject.model_fields.keys() - {"page"})
         return link(path, **own | more)
 
-    def or_latest(self, catalog: Catalog) -> dict[str, str | None]:
-        """Return the fields that say what is meant. Naming nothing means the newest results."""
+    def or_latest(self, catalog: Catalog, *, beside_torch: bool = False) -> dict[str, str | None]:
+        """Return the fields that say what is meant. Naming nothing means the newest results.
+
+        Pairs do not time torch, so `beside_torch` passes over them if there are other runs.
+        """
         named = self.head or self.run or self.group
         return {"project": catalog.project.name} | (
-            {} if named else _latest(catalog, self.machine, self.device)
+            {} if named else _latest(catalog, self.machine, self.device, beside_torch)
         )
 
     def prepare(self, catalog: Catalog) -> Prepared:
@@ -65,16 +68,23 @@ def subject_of(catalog: Catalog, run: StoredRun) -> Subject:
     return Subject(project=name, group=run.shard_group, run=None if run.shard_group else run.name)
 
 
-def _latest(catalog: Catalog, machine: str | None, device: str | None) -> dict[str, str | None]:
+def _latest(
+    catalog: Catalog, machine: str | None, device: str | None, unpaired: bool
+) -> dict[str, str | None]:
     """Return the last run's branch at its newest commit. An import or a backfill may end on an older one."""
     ids = {found.id for found in catalog.machines_named(machine, device)}
-    run = next((run for run in reversed(catalog.runs.values()) if run.machine_id in ids), None)
-    if run is None:
+
+    def last_run(*sides: str) -> StoredRun | None:
+        runs = reversed(catalog.runs.values())
+        return next((run for run in runs if run.machine_id in ids and run.side in sides), None)
+
+    sides = ("single",) if unpaired and last_run("single") else ("single", "head")
+    if (run := last_run(*sides)) is None:
         raise NotFound("project", "all its runs were withdrawn; measure it again with `poolbench run`")
     if not run.counts:
         return subject_of(catalog, run).model_dump(include={"run", "group", "machine", "device"})
     line = catalog.branch_line(run.branch or catalog.default_branch)
     runs = (found for sha in line for found in catalog.by_commit.get(sha, ())) if run.sha in line else ()
     return {
-        "head": next((found for found in runs if found.machine_id in ids and found.side != "base"), run).sha
+        "head": next((found for found in runs if found.machine_id in ids and found.side in sides), run).sha
     }

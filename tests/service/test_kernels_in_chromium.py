@@ -5,7 +5,7 @@ import re
 import pytest
 from browser_kit import centre, drawn_points
 from playwright.sync_api import expect
-from service_kit import add, matrix, sha
+from service_kit import add, matrix, sha, side
 
 from poolbench.tables import Terminal
 from poolservice.compare.stored import compare_run
@@ -45,6 +45,17 @@ def test_it_shows_the_last_run_and_leads_to_other_branches_commits_and_machines(
     tab.locator("#cases summary").click()
     tab.get_by_role("link", name="History").click()
     expect(tab.locator("#samples .take b").first).to_have_text("100 µs")
+
+
+def test_a_later_pair_does_not_hide_the_last_times_beside_torch(store, tab):
+    time = tab.locator("td[data-label=Time]")
+    add(store, 1, 0, case("pool", 200), base=side(0, None, case("pool", 200)))
+    tab.goto(KERNELS)
+    expect(time).to_have_text("200 µs")
+    add(store, 2, 1, case("pool", 300, 600))
+    add(store, 3, 2, case("pool", 400), base=side(2, 1, case("pool", 400)))
+    tab.goto(KERNELS)
+    expect(time).to_have_text("300 µs")
 
 
 @pytest.mark.parametrize(

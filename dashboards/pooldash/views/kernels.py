@@ -62,7 +62,7 @@ _SORT_KEYS: SortKeys[Kernel] = {
 @heavy
 def kernels_page(visit: Visit, address: Annotated[KernelsAddress, Query()]) -> Response:
     with visit.project(address.project) as scope:
-        address = address.but(**address.or_latest(scope.catalog))
+        address = address.but(**address.or_latest(scope.catalog, beside_torch=True))
         prepared = address.prepare(scope.catalog)
         listing = kernels_of(scope, prepared)
         selected, menus = listing.select(address)

@@ -114,7 +114,7 @@ def _summary(scope: Scope, status: BranchStatus | None, budget: Budget, *, is_al
     )
     kernels, subject, commands = [], None, {}
     if last_run and is_alone and not trends.windows_of(catalog):
-        subject = Subject().but(**Subject().or_latest(catalog))
+        subject = Subject().but(**Subject().or_latest(catalog, beside_torch=True))
         prepared = subject.prepare(catalog)
         if budget.affords(sum(run.result_count for plan in prepared.plans for run in plan.head_runs)):
             kernels = [k for k in kernels_of(scope, prepared).rows if k.speed.peers][:_KERNELS]
