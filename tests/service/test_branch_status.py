@@ -170,9 +170,13 @@ def test_dismissing_or_archiving_clears_a_case_that_is_no_longer_measured(store,
 
 
 @pytest.mark.parametrize("fault", ["wrong", "failed"])
-def test_a_fault_in_a_rerun_does_not_take_a_regression_along_when_it_goes(store, status, fault):
-    pair(store, 1, 100, 2, 200)
-    pair(store, 1, 100, 2, broken(fault))
+@pytest.mark.parametrize("paired", [True, False])
+def test_a_fault_in_a_rerun_does_not_take_a_regression_along_when_it_goes(store, status, fault, paired):
+    for head in (200, broken(fault)):
+        if paired:
+            pair(store, 1, 100, 2, head)
+        else:
+            commits(store, [100, head], 1)
     assert standing(status()) == [("ci", "a", fault, sha(2))]
     pair(store, 2, 200, 3, 200)
     assert standing(status()) == [("ci", "a", "regressed", sha(2))]

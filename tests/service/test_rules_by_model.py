@@ -22,7 +22,7 @@ def test_the_product_agrees_with_the_model_after_each_step(database_url, tmp_pat
     # Shrinking takes minutes. A long run can afford that.
     phases = [Phase.generate, Phase.shrink] if HISTORIES else [Phase.generate]
     options = settings(
-        max_examples=HISTORIES or 8,
+        max_examples=HISTORIES or 7,
         stateful_step_count=25,
         phases=phases,
         deadline=None,

@@ -14,6 +14,7 @@ from poolservice.compare.faults import faults_of
 from poolservice.compare.plan import Plan, Point
 from poolservice.measurements import format_change
 from poolservice.run_format import LEAST_SAMPLE
+from poolservice.store.packing import Medians
 from poolservice.store.reader import Reader
 from poolservice.store.records import Outline, StoredRun
 from poolservice.store.series_index import SeriesIndex
@@ -28,7 +29,9 @@ def separate_findings(reader: Reader, catalog: Catalog, plan: Plan) -> dict[int,
     if plan.base_machine:
         base, base_ids = _as_head_series(base, rows)
 
-    after = _times_at(reader, Point("", plan.head), ids)
+    # A wrong answer stands by itself. It must not hide a slowdown that the commit's other runs show.
+    records = reader.medians([run.id for run in plan.head])
+    after = _table(records[~np.isnan(records["median"])], ids)
     before, history, sources = _bases(
         [_times_at(reader, point, base_ids) for point in plan.history], len(rows)
     )
@@ -49,6 +52,10 @@ def _times_at(reader: Reader, point: Point, series_ids: NDArray[np.int64]) -> Fl
     if point.paired:
         paired = reader.medians([run.id for run in point.paired])
         records = np.concatenate([records, paired[np.isnan(paired["median"])]])
+    return _table(records, series_ids)
+
+
+def _table(records: Medians, series_ids: NDArray[np.int64]) -> Floats:
     order = np.argsort(series_ids)
     found = padded.table_of(series_ids[order], records["series"], records["median"])[np.argsort(order)]
     return np.sort(found, axis=1)  # So that the order in which reruns arrived changes no digit.

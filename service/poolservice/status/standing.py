@@ -47,8 +47,9 @@ def evidence_on(
     track = measured_at(reader, catalog, stops)
     levels = Levels(track, [one.id for one in series if one.better == "higher"])
     own = [place for place, stop in enumerate(stops) if stop.is_measured]
-    rose = levels.places_that_rose()
-    news = {place: news_at(place) for place in own if place in rose or not stops[place].follows_the_last}
+    # Judging is slow, so it is left out where the values alone show that no regression stands.
+    suspects = levels.places_that_rose() | {place for place in own if track[place].hides_times}
+    news = {place: news_at(place) for place in own if place in suspects or not stops[place].follows_the_last}
     active = {one.id for one in series}
     uncleared = [
         u for u in (*_faults(stops, track), *_regressions(stops, levels, news)) if u.series_id in active

@@ -41,6 +41,7 @@ class Measured(NamedTuple):
     working: NDArray[np.int32]  # The series that were measured, and have no fault.
     timed: NDArray[np.int32]  # Those with a value in unpaired runs,
     logs: NDArray[np.float32]  # and its log.
+    hides_times: bool  # A case has no value because it was wrong, though some unpaired run timed it.
 
 
 def tracks_of(catalog: Catalog, line: Sequence[str]) -> dict[int, list[Stop]]:
@@ -82,7 +83,9 @@ def _read(reader: Reader, index: SeriesIndex, runs: Sequence[StoredRun]) -> Meas
         np.concatenate([np.empty(0, MEDIAN_RECORD), *(medians[run.id] for run in runs if run.side in sides)])
         for sides in (("single", "head"), ("single",))
     )
-    timed = np.setdiff1d(unpaired["series"], [i for i, status in faults.items() if status == "wrong"])
+    wrong = [series_id for series_id, status in faults.items() if status == "wrong"]
+    timed = np.setdiff1d(unpaired["series"], wrong)
+    hides_times = bool(np.isin(unpaired["series"][~np.isnan(unpaired["median"])], wrong).any())
     table = padded.table_of(timed.astype(np.int64), unpaired["series"], unpaired["median"])
     working = np.setdiff1d(own["series"], list(faults))
-    return Measured(faults, working, timed, padded.medians(np.log(table)).astype(np.float32))
+    return Measured(faults, working, timed, padded.medians(np.log(table)).astype(np.float32), hides_times)

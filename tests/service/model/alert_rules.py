@@ -6,7 +6,7 @@ from .facts import FAULTS, Commit, is_time
 
 STANDING = ("open", "acknowledged")
 DECIDED = ("accepted", "dismissed")
-_QUIET_BEFORE, _SLOW_AFTER, _BACK_AFTER = 6, 3, 3  # Measured commits that leave the detector no excuse.
+_KNOWN_BEFORE, _SLOW_AFTER, _BACK_AFTER = 6, 3, 3  # Measured commits that leave the detector no excuse.
 
 
 class Listed(NamedTuple):
@@ -76,7 +76,8 @@ def _is_covered(news, decided, machine, main):
             for listed in seen
         )
     found = _range(news)
-    return news.steps <= 0.2 + sum(s.steps for s in seen if _range(s) <= found or found <= _range(s))
+    sizes = [listed.steps for listed in seen if _range(listed) <= found or found <= _range(listed)]
+    return news.steps <= round(sum(sizes))
 
 
 def _range(change):
@@ -90,8 +91,10 @@ def overdue_slowdowns(machine, line):
         levels = list(values.values())
         for index, commit in enumerate(values):
             before, after = levels[:index], levels[index : index + _SLOW_AFTER]
-            is_plain = len(set(before[-_QUIET_BEFORE:])) == len(set(after)) == 1
-            if is_plain and index >= _QUIET_BEFORE and len(after) == _SLOW_AFTER and after[0] > max(before):
+            if index < _KNOWN_BEFORE or len(after) < _SLOW_AFTER or len({*after}) > 1:
+                continue
+            # The end of a dip need not alert.
+            if after[0] > before[-1] == before[-2] and min(before) == before[0]:
                 yield case, commit
 
 
@@ -100,17 +103,14 @@ def possible_fixes(listed, machine, line):
     old = listed.base.code[machine.name, listed.case][0]
     later = machine.values(line[len(listed.commit.line) :], listed.case)
     back = [commit for commit, value in later.items() if value <= old]
-    return (
-        back
-        if len(back) >= _BACK_AFTER and back[-_BACK_AFTER:] == list(later)[-_BACK_AFTER:]
-        else [*back, None]
-    )
+    is_due = len(back) >= _BACK_AFTER and back[-_BACK_AFTER:] == list(later)[-_BACK_AFTER:]
+    return back if is_due else [*back, None]
 
 
 def message(before, after, last_message):
     """The webhook's event for an alert with these states around a scan. A new or hidden one has None."""
     if after in STANDING and before in (None, "fixed"):
         return "returned" if last_message else "alert"
-    if after == "fixed" != before and last_message in ("alert", "returned"):
+    if after == "fixed" and before != "fixed" and last_message in ("alert", "returned"):
         return "fixed"
     return None

@@ -105,9 +105,10 @@ def check_status(product, model, branch, alerts):
     state = min(states.values(), key=_STATES.index)
     summary = Counter(verdict for verdict, _ in bad.values())
     words = [f"{summary[verdict]} {verdict}" for verdict in BAD if verdict in summary]
-    agree(f"the badge of {branch}", product.badge(branch), (*words, _BADGES.get(state, state))[0])
+    asked = None if branch == "main" else branch  # So the product must know its default branch.
+    agree(f"the badge of {branch}", product.badge(asked), (*words, _BADGES.get(state, state))[0])
 
-    status = product.status(branch)
+    status = product.status(asked)
     machines = status["machines"]
     cases = {(m["name"], c["name"]): (c["verdict"], c["since"]["sha"]) for m in machines for c in m["cases"]}
     agree(f"bad news on {branch}", cases, bad)

@@ -17,16 +17,19 @@ class Commit:
     parent: "Commit | None"
     code: dict  # The level and any fault of each (machine, case).
     date: str | None
-    merge_base: "Commit | None" = None  # Only of a pull request's commits.
+    merged: "Commit | None" = None  # The second parent.
 
     def __post_init__(self):
         self.sha = sha1(str(self.number).encode()).hexdigest()
         self.line = [*(self.parent.line if self.parent else []), self]
+        self.parents = [parent for parent in (self.parent, self.merged) if parent]
+        self.ancestors = set(self.parents).union(*(parent.ancestors for parent in self.parents))
 
     def __repr__(self):
         return f"c{self.number}"
 
     def follows(self, other):
+        """By first parents."""
         return other in self.line[:-1]
 
 
@@ -35,6 +38,7 @@ class Side:
     commit: Commit
     branch: str
     results: dict  # A level, "wrong" or "failed" for each case.
+    merge_base: Commit | None = None  # With main, as git would say at the time.
 
 
 @dataclass(eq=False)

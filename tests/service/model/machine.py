@@ -63,9 +63,7 @@ class Steps(RuleBasedStateMachine):
         code = parent.code | {
             (m, c): _changed(parent.code[m, c], change) for m in hits.split() for c in cases
         }
-        self.tips[branch] = commit = self._new_commit(parent, code, date)
-        if branch != "main":
-            commit.merge_base = parent.merge_base or parent
+        self.tips[branch] = self._new_commit(parent, code, date)
         self._measure(branch, on)
 
     @rule(
@@ -94,9 +92,17 @@ class Steps(RuleBasedStateMachine):
         self.push(change, on="", branch="feature")
         self.pair("feature", machine=machine, cases=cases, base_flake=base_flake)
 
+    @precondition(lambda self: self._merge_base(self._at("feature")) is not self._at("feature"))
+    @rule(on=_MEASURED_ON, fast_forward=st.booleans())
+    def merge(self, on="cpu", fast_forward=False):
+        main, feature = self._at("main"), self.tips.pop("feature")
+        can_forward = fast_forward and feature.follows(main)
+        self.tips["main"] = feature if can_forward else self._new_commit(main, feature.code, merged=feature)
+        self._measure("main", on)
+
     @rule(branch=_BRANCH, back=_BACK, machine=_MACHINE, cases=_SELECTED, flake=_FLAKE)
     def run(self, branch="main", back=0, machine="cpu", cases=CASES, flake=None):
-        self._send(Run(machine, _side(self._at(branch, back), branch, machine, cases, flake)))
+        self._send(Run(machine, self._side(self._at(branch, back), branch, machine, cases, flake)))
 
     @rule(
         branch=_BRANCH,
@@ -120,30 +126,33 @@ class Steps(RuleBasedStateMachine):
         pairs=ENOUGH_PAIRS,
     ):
         head, base = self._at(branch, back), self._at(branch, back + apart)
-        base_side = _side(base, branch if base.merge_base else "main", machine, cases, base_flake)
+        base_side = self._side(
+            base, "main" if base in self._at("main").line else branch, machine, cases, base_flake
+        )
         if head is not base:
-            self._send(Run(machine, _side(head, branch, machine, cases, flake), base_side, pairs))
+            self._send(Run(machine, self._side(head, branch, machine, cases, flake), base_side, pairs))
 
     @rule(shard=_one_of(1, 2), change=_CHANGE, machine=_MACHINE, paired=st.booleans())
     def first_shard(self, shard=1, change=None, machine="cpu", paired=False):
         self.push(change, on="")
-        head, base = (_side(self._at("main", back), "main", machine, _SHARDS[shard]) for back in (0, 1))
+        head, base = (self._side(self._at("main", back), "main", machine, _SHARDS[shard]) for back in (0, 1))
         self._send(Run(machine, head, base if paired else None, group=f"job-{len(self.runs)}", shard=shard))
 
     @precondition(lambda self: any(run.shard for run in self.runs))
     @rule(index=_INDEX, flake=_FLAKE)
     def other_shard(self, index=0, flake=None):
         run = _pick([run for run in self.runs if run.shard], index)
-        self._send(_again(replace(run, shard=3 - run.shard), _SHARDS[3 - run.shard], flake))
+        self._send(self._again(replace(run, shard=3 - run.shard), _SHARDS[3 - run.shard], flake))
 
     @rule(index=_INDEX, flake=_FLAKE)
     def rerun(self, index=0, flake=None):
         run = _pick(self.runs, index)
-        self._send(_again(run, list(run.head.results), flake))
+        self._send(self._again(run, list(run.head.results), flake))
 
-    @rule(machine=_MACHINE, result=_one_of(0, 3, "wrong"))
-    def dirty_run(self, machine="cpu", result=0):
-        self._send(Run(machine, Side(self._at("main"), "main", dict.fromkeys(CASES, result)), dirty=True))
+    @rule(branch=_BRANCH, machine=_MACHINE, result=_one_of(0, 3, "wrong"))
+    def dirty_run(self, branch="main", machine="cpu", result=0):
+        """It also claims that its own branch is the default one."""
+        self._send(Run(machine, Side(self._at(branch), branch, dict.fromkeys(CASES, result)), dirty=True))
 
     @rule(index=_INDEX)
     def withdraw(self, index=0):
@@ -200,24 +209,36 @@ class Steps(RuleBasedStateMachine):
             if commit is measured[-1] or {commit, commit.parent} & touched:
                 met += checks.check_commit(product, model, commit)
         for run in [run for run in self.changed if run in model.runs][-1:]:
-            views = [
-                {"head": run.head.commit.sha, "machine": run.machine},
-                {"group": run.group} if run.group else {"run": run.id},
-            ]
-            for view in views:
+            parts = list(_parts_of(run, model))
+            for view in parts:
                 met += checks.check_part(product, model, run, view)
-            views.append({"head": run.head.commit.sha})
-            checks.check_renderings(product, **views[len(self.runs) % 3])
+            # These take longest, so the views take turns.
+            views = [{"head": run.head.commit.sha}, *parts[:2]]
+            checks.check_renderings(product, **views[len(self.runs) % len(views)])
         self.changed.clear()
         self.reached.update({"step", *met})
 
-    def _new_commit(self, parent, code, date="usual"):
+    def _new_commit(self, parent, code, date="usual", merged=None):
         usual = (_FIRST_DAY + timedelta(days=len(self.commits))).isoformat()
-        self.commits.append(Commit(len(self.commits), parent, code, _ODD_DATES.get(date, usual)))
+        self.commits.append(Commit(len(self.commits), parent, code, _ODD_DATES.get(date, usual), merged))
         return self.commits[-1]
 
     def _at(self, branch, back=0):
         return self.tips.get(branch, self.tips["main"]).line[-1 - back :][0]
+
+    def _merge_base(self, commit):
+        return [older for older in commit.line if older in self._at("main").line][-1]
+
+    def _side(self, commit, branch, machine, cases, flake=None):
+        """A `flake` is a fault of the first case in this run alone."""
+        results = {case: commit.code[machine, case][1] or commit.code[machine, case][0] for case in cases}
+        merge_base = None if branch == "main" else self._merge_base(commit)
+        return Side(commit, branch, results | ({cases[0]: flake} if flake else {}), merge_base)
+
+    def _again(self, run, cases, flake):
+        head = self._side(run.head.commit, run.head.branch, run.machine, cases, flake)
+        base = run.base and self._side(run.base.commit, run.base.branch, run.machine, cases)
+        return Run(run.machine, head, base, run.processes, run.group, run.shard, run.dirty)
 
     def _measure(self, branch, on):
         for machine in on.split():
@@ -270,16 +291,16 @@ def _changed(code, change):
     }[change]
 
 
-def _side(commit, branch, machine, cases, flake=None):
-    """A `flake` is a fault of the first case in this run alone."""
-    results = {case: commit.code[machine, case][1] or commit.code[machine, case][0] for case in cases}
-    return Side(commit, branch, results | ({cases[0]: flake} if flake else {}))
-
-
-def _again(run, cases, flake):
-    head = _side(run.head.commit, run.head.branch, run.machine, cases, flake)
-    base = run.base and _side(run.base.commit, run.base.branch, run.machine, cases)
-    return Run(run.machine, head, base, run.processes, run.group, run.shard, run.dirty)
+def _parts_of(run, model):
+    """The queries of the views that show a run, and not the whole of its commit."""
+    commit = run.head.commit
+    yield {"group": run.group} if run.group else {"run": run.id}
+    yield {"head": commit.sha, "machine": run.machine}
+    if commit.line[2:]:
+        yield {"head": commit.sha, "base": commit.line[-3].sha}
+    if all(machine.plain[commit] for machine in model.machines.values()):
+        (other,) = set(MACHINES) - {run.machine}
+        yield {"head": commit.sha, "machine": run.machine, "base_machine": other}
 
 
 def _pick(items, index):

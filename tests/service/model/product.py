@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import count
 
 from alert_kit import receiving
+from anyio.from_thread import start_blocking_portal
 from fastapi.testclient import TestClient
 from typer.main import get_command
 
@@ -29,7 +30,9 @@ def running(database_url, folder):
         token = store.create_token("tests", all_projects=True)
         headers = {"Authorization": f"Bearer {token}"}
         client = TestClient(create_app(store), base_url="http://127.0.0.1", headers=headers)
-        yield Product(store, client, received, database_url, folder / "report.md")
+        # One event loop for all requests. Entering the client would also start the background scans.
+        with start_blocking_portal() as client.portal:
+            yield Product(store, client, received, database_url, folder / "report.md")
 
 
 class Product:
@@ -56,8 +59,8 @@ class Product:
             "id": run.id,
             "project": self._project,
             "machine": {"name": run.machine, "device": "device"},
-            "ancestors": [_commit(commit) for commit in run.head.commit.line[:-1]],
-            "default_branch": "other" if run.dirty else "main",
+            "ancestors": [_commit(commit) for commit in sorted(run.head.commit.ancestors, key=repr)],
+            "default_branch": run.head.branch if run.dirty else "main",
             "dirty": run.dirty,
             "group": run.group,
             "shard": run.shard and f"{run.shard}/2",
@@ -122,11 +125,11 @@ class Product:
 
 
 def _commit(commit):
-    return {"sha": commit.sha, "parents": [commit.parent.sha] if commit.parent else [], "time": commit.date}
+    return {"sha": commit.sha, "parents": [parent.sha for parent in commit.parents], "time": commit.date}
 
 
 def _side(side, processes, noise):
-    merge_base = side.commit.merge_base
+    merge_base = side.merge_base
     results = [
         {"name": case, "impl": "mine"}
         | (

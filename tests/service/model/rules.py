@@ -44,21 +44,13 @@ class Model:
         """The outcome of a whole commit, and the verdict of each (machine, case)."""
         machines = [machine for machine in self.machines.values() if machine.own[commit]]
         verdicts = {
-            (machine.name, case): results[0].verdict
-            for machine in machines
-            for case, results in machine.results[commit].items()
+            (name, case): verdict
+            for name, machine in self.machines.items()
+            for case, verdict in machine.verdicts(commit).items()
         }
-        for machine in self.machines.values():
-            if machine.sides[commit] and machine not in machines:  # A pair's base is then shown as the head.
-                verdicts |= {
-                    (machine.name, c): r
-                    for c, r in machine.sides[commit][-1].results.items()
-                    if r == "failed"
-                }
-                verdicts |= {(machine.name, c): "wrong" for c in machine.results[commit]}
         doubts = set().union(*(machine.doubts(commit) for machine in machines))
-        if verdicts.keys() and not {"unchanged", "improved", "inconclusive"}.isdisjoint(verdicts.values()):
-            doubts.discard("nothing compared")
+        if {"unchanged", "improved"} & set(verdicts.values()):
+            doubts.discard("nothing compared")  # Some other machine did.
         if set(FAULTS) & set(verdicts.values()):
             return "broken", verdicts
         if "regressed" in verdicts.values():
@@ -70,7 +62,8 @@ class Model:
 
 def _newest_end(commits, arrivals):
     ends = [commit for commit in commits if not any(other.follows(commit) for other in commits)]
-    return max(ends, key=arrivals.index, default=None)
+    unmerged = [end for end in ends if not any(end in other.ancestors for other in ends)]
+    return max(unmerged, key=arrivals.index, default=None)
 
 
 class Machine:
@@ -80,6 +73,9 @@ class Machine:
         self.name = name
         self.cases = [case for case in CASES if (name, case) in series]
         self.own, self.plain, self.sides = defaultdict(list), defaultdict(list), defaultdict(list)
+        self._all_sides = [side for run in runs for side in (run.base, run.head) if side]
+        tips = (side.commit if side.branch == "main" else side.merge_base for side in self._all_sides)
+        self._ever_on_main = {commit for tip in tips if tip for commit in tip.line}
         for run in runs:
             if run.machine == name:
                 self.own[run.head.commit].append(run)
@@ -96,18 +92,26 @@ class Machine:
         """What the commit's own runs gave, in order of arrival."""
         return _results_of(case, [run.head for run in self.own[commit]])
 
-    def value(self, commit, case):
-        times = filter(is_time, _results_of(case, self.plain[commit]))
-        return None if self._is_wrong(commit, case) else next(times, None)
+    def verdicts(self, commit):
+        found = {case: results[0].verdict for case, results in self.results[commit].items()}
+        if self.sides[commit] and not self.own[commit]:  # The last pair's base is then shown as the head.
+            last = self.sides[commit][-1].results
+            return {case: "failed" for case in last if last[case] == "failed"} | found
+        return found
 
     def values(self, line, case):
-        return {commit: value for commit in line if (value := self.value(commit, case)) is not None}
+        times = {commit: self._time(commit, case) for commit in line if not self._is_wrong(commit, case)}
+        return {commit: time for commit, time in times.items() if time is not None}
 
     def baseline(self, commit):
         bases = self._pairs(commit)
         measured = [c for c in commit.line[:-1] if c in bases or (self.plain[c] and self.plain[commit])]
-        behind = [c for c in measured if commit.merge_base and c in commit.merge_base.line]
+        forks = [side.merge_base for side in self._all_sides if side.commit is commit and side.merge_base]
+        behind = [c for c in measured if forks and commit not in self._ever_on_main and c in forks[-1].line]
         return (behind or measured or [None])[-1]
+
+    def _time(self, commit, case):
+        return next(filter(is_time, _results_of(case, self.plain[commit])), None)
 
     def _is_wrong(self, commit, case):
         return "wrong" in _results_of(case, self.sides[commit])
@@ -129,8 +133,8 @@ class Machine:
                 by_base[plain.base] = plain
 
         def weight(result):
-            is_of_baseline = result is plain or result.base is baseline
-            return result.verdict == "regressed", result.steps > 0, result.verdict != "added", is_of_baseline
+            says = result.verdict == "regressed", result.steps > 0, result.verdict != "added"
+            return *says, result.base is baseline, result is plain
 
         found = sorted(by_base.values(), key=weight)[::-1]
         if self._is_wrong(commit, case):
@@ -158,7 +162,7 @@ class Machine:
         return by_base
 
     def _unpaired(self, commit, case, baseline):
-        if (value := self.value(commit, case)) is None:
+        if (value := self._time(commit, case)) is None:
             return None
         history = self.values([c for c in baseline.line if self.plain[c]][-20:], case) if baseline else {}
         if not history:
@@ -227,11 +231,8 @@ class Machine:
             return "unmeasured"
         *before, now = (len(_cases_of(self.own[commit]) & set(self.cases)) for commit in measured[-21:])
         is_narrow = before and 2 * now < sorted(before)[len(before) // 2]
-        return (
-            "undecided"
-            if is_narrow or not self.baseline(measured[-1]) or self.doubts(measured[-1])
-            else "clean"
-        )
+        is_clean = self.baseline(measured[-1]) and not (is_narrow or self.doubts(measured[-1]))
+        return "clean" if is_clean else "undecided"
 
 
 def _results_of(case, sides):
