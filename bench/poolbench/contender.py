@@ -62,6 +62,7 @@ class Contender:
         self._worker: Worker | None = None
         self._has_loaded = False
         self._said: set[str] = set()
+        self._vetted_files: set[str] = set()
 
     def start(self) -> Worker:
         """Return the current worker, or a fresh one with the module loaded."""
@@ -186,6 +187,16 @@ class Contender:
             folder = f"{workspace.top}/"
             workspace.watch.add_loaded(worker.ask("loaded_from", self._lab.settings.timeout_s, folder=folder))
 
+    def _refuse_installed_copies(self, worker: Worker) -> None:
+        """A peer may be the project's last release, and two environments may differ in just that."""
+        if self.role != "subject" or self._python or not (packages := self._lab.workspace.packages):
+            return
+        loaded = set(worker.ask("loaded_from", self._lab.settings.timeout_s, folder="/"))
+        if not loaded <= self._vetted_files:
+            if mix_up := packages.mix_up(loaded, self._source["checkout"]):
+                raise ToolError(f"{self.title} does not run its own code: {mix_up}")
+            self._vetted_files |= loaded
+
     def _ask(self, case: Case, do: str, expected_s: float = 0.0, /, **arguments: Any) -> Any:
         """Return None if the case failed. Raise only for what no other case would get past."""
         needs_checker = arguments.get("checks", "none") != "none"
@@ -197,6 +208,7 @@ class Contender:
             answer = worker.ask(do, self._lab.settings.timeout_s + expected_s, **arguments)
             if needs_checker:
                 self._watch_loaded_files(worker)  # A kernel may import more at its first call.
+                self._refuse_installed_copies(worker)
             return answer
         except WorkerLost as error:
             self._give_up(case, "failed", str(error))

@@ -88,7 +88,8 @@ class Pairing:
     def _contender(self, name: str, side: Variant, is_base: bool, cleanup: ExitStack) -> Contender:
         source = source_of(self._lab, self._lab.impls[name], side.tree, side.environment)
         label = side.environment or side.tree.label
-        contender = Contender(self._lab, name, "subject", source, side.python, label, is_base)
+        python = side.python if side.environment else None
+        contender = Contender(self._lab, name, "subject", source, python, label, is_base)
         cleanup.callback(contender.retire)
         return contender
 

@@ -9,6 +9,7 @@ from poolbench.config import BUILT_IN_FILE, FILE_NAME, ConfigFile, read_config
 from poolbench.contents import Contents, commit_contents, working_contents
 from poolbench.errors import ToolError
 from poolbench.git import Repository
+from poolbench.installed_copies import Packages
 from poolbench.machine import KnownMachines
 from poolbench.storable import storable_name
 from poolbench.watch import Watch
@@ -51,6 +52,11 @@ class Workspace:
     def watch(self) -> Watch:
         """It begins with the first look at the working tree."""
         return Watch(self.repository)
+
+    @cached_property
+    def packages(self) -> Packages | None:
+        """Without a file of its own, a folder's contents are none of our business."""
+        return Packages(self.repository) if self.repository and self.has_file else None
 
     def versioned(self) -> Repository:
         """Return the repository, for a command that measures commits."""
