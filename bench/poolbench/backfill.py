@@ -69,6 +69,8 @@ class Backfill:
             run_ids[found.commit.sha].append(found.id)
         for number, sha in enumerate(self.shas, 1):
             had = {key for run_id in run_ids[sha] for _, key in stored.of_run(run_id)}
+            if had and stored.has_fault(sha):  # Or resuming would turn a red job green.
+                self.broken.add(sha)
             labels = [label for key, label in inventory.labels.items() if key not in had]
             if not labels or sha in self.unusable:
                 continue

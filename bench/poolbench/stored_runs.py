@@ -9,6 +9,7 @@ from poolbench.culprits import by_series
 from poolbench.destinations import Destination, OnServer, patiently
 from poolbench.jobs import Inventory
 from poolbench.pairing import Series
+from poolservice.alerts.refreshing import refresh
 from poolservice.browsing import list_runs
 from poolservice.catalog import Catalog, catalog_of
 from poolservice.compare.plan import Plan
@@ -16,6 +17,9 @@ from poolservice.compare.stored import carry_out, prepare_commits, prepare_group
 from poolservice.comparison import Case, Comparison, Revision
 from poolservice.errors import NotFound
 from poolservice.listings import RunInfo, RunList
+from poolservice.run_format import case_key
+from poolservice.status.branch import branch_status
+from poolservice.status_format import BranchStatus, StandingCase
 
 _PAGE = 1000
 
@@ -42,9 +46,26 @@ class StoredRuns:
                 if offset + _PAGE >= page.total:
                     return
 
-    def compare(self, base: str, head: str) -> Comparison:
+    def compare(self, base: str | None, head: str) -> Comparison:
         query = {"head": head, "base": base, **self._where}
         return self._compare(lambda catalog: prepare_commits(catalog, **query), **query)
+
+    def has_fault(self, sha: str) -> bool:
+        cases = self.measured(self.compare(None, sha).cases).values()
+        return any(case.verdict in ("wrong", "failed") for case in cases)
+
+    def bad_news(self) -> dict[Series, StandingCase]:
+        """Return the worst cases that the default branch's status holds against this machine."""
+        machine, impls, labels = self._inventory
+        with suppress(NotFound):
+            return {
+                (case.impl, key): case
+                for found in self._status().machines
+                if (found.name, found.device) == (machine.name, machine.device)
+                for case in found.cases
+                if case.impl in impls and (key := case_key(case.name, case.params)) in labels
+            }
+        return {}
 
     def of_run(self, run_id: str) -> dict[Series, Case]:
         return self.measured(self._compare(lambda catalog: prepare_run(catalog, run_id), run=run_id).cases)
@@ -66,6 +87,13 @@ class StoredRuns:
             ).items()
             if impl in impls and key in labels and case.verdict != "removed"
         }
+
+    @patiently
+    def _status(self) -> BranchStatus:
+        if isinstance(self._destination, OnServer):
+            return self._destination.client.get(BranchStatus, "status", project=self._project)
+        refresh(self._destination.store, self._project)  # As a server does before it answers.
+        return branch_status(self._destination.store, self._project)
 
     @patiently
     def _list(self, **query: Any) -> RunList:

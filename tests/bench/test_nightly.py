@@ -80,8 +80,8 @@ def test_no_suspect_is_lost_to_a_short_budget_or_a_kill_and_none_is_alerted_twic
     assert project.live_processes() == []
 
 
-def store_noisy_pairs(project, base, head):
-    """Store 40 pairs of the project's one case that look 10% slower, and prove nothing."""
+def store_pairs(project, base, head, ratio, spread):
+    """Store 40 pairs of the project's one case."""
     with project.store() as store:
         with store.reader() as reader:
             (machine,) = reader.machines(record := reader.project("demo"))
@@ -91,7 +91,7 @@ def store_noisy_pairs(project, base, head):
             result = {"name": series.name, "impl": "mine", "params": series.params, "samples": times}
             return {"commit": {"sha": sha, "branch": "main"}, "results": [result]}
 
-        times = [[1.1e-3 * factor] for factor in np.exp(np.linspace(-0.6, 0.6, 40))]
+        times = [[1e-3 * ratio * factor] for factor in np.exp(np.linspace(-spread, spread, 40))]
         where = {
             "id": "noisy",
             "project": "demo",
@@ -104,11 +104,52 @@ def test_an_undecided_case_keeps_its_base_until_a_night_decides(tmp_path):
     project = nightly_project(tmp_path, [1])
     base = project.json("nightly")["head"]["sha"]
     slower = project.commit({"ops.py": pooling_kernel("1.1")})
-    store_noisy_pairs(project, base, slower)
+    store_pairs(project, base, slower, 1.1, spread=0.6)
     doubtful = project.json("nightly", status=4)
-    assert doubtful["headline"] == "Slower, but too noisy to decide: 1 case."
+    assert doubtful["headline"] == "Perhaps slower, but too noisy to decide: 1 case."
     project.commit()
     assert blamed(project.json("nightly", status=1)) == [([slower], [1])]
+
+
+def test_a_slowdown_from_before_the_first_night_gets_its_alert(tmp_path):
+    project = nightly_project(tmp_path, [1])
+    project.poolbench("run", "--suite", "full", "--processes", 2)
+    culprit = project.commit({"ops.py": pooling_kernel("3")})
+    project.commit()
+    project.poolbench("run", "--suite", "full", "--processes", 2, status=1)
+    project.commit()
+    night = project.json("nightly", status=1)
+    assert (blamed(night), night["uncleared"]) == ([([culprit], [1])], [])
+
+
+def test_what_an_accepted_culprit_leaves_of_a_slowdown_can_be_accepted_too(tmp_path):
+    project = nightly_project(tmp_path, [1])
+    base = project.json("nightly")["head"]["sha"]
+    project.commit({"ops.py": pooling_kernel("1.8")})
+    store_pairs(project, base, project.commit(), 2, spread=0.001)
+    for _ in range(2):
+        (alert,) = project.json("nightly", status=1)["standing"]
+        project.poolbench("alerts", "set", alert, "accepted")
+    project.poolbench("nightly")
+
+
+def test_a_night_is_not_green_while_another_run_s_bad_news_stands(tmp_path):
+    project = nightly_project(tmp_path, [1, 2])
+    mishap = "if os.environ.get('MISHAP') == str(channels): x = x + 1 if channels == 1 else None"
+    project.commit({"ops.py": pooling_kernel(before=mishap)})
+    project.poolbench("nightly")
+    for channels in "12":
+        project.environment["MISHAP"] = channels
+        project.poolbench("run", "--suite", "full", "-k", f"2x{channels}x8x8", "--processes", 1, status=3)
+    del project.environment["MISHAP"]
+
+    night = project.json("nightly", status=3)  # It measures the failed case again, which clears that one.
+    assert [(channels_of(case), case["verdict"]) for case in night["faults"] + night["uncleared"]] == [
+        (1, "wrong")
+    ]
+    assert night["measured"] == 1
+    project.commit()
+    project.poolbench("nightly")
 
 
 def test_a_slowdown_whose_base_no_longer_builds_stands_until_someone_accepts_it(tmp_path):
@@ -205,16 +246,16 @@ def test_the_summary_says_why_a_night_failed_and_no_error_holds_a_token(tmp_path
 def test_a_slowdown_that_pairs_cannot_decide_is_shown():
     common = {"impl": "mine", "params": {}, "machine": "m", "device": "d", "evidence": "paired"}
     cases = [
-        Case(**common, name=name, verdict="inconclusive", ratio=ratio, processes=60)
-        for name, ratio in (("doubtful", 1.2), ("level", 1.0))
+        Case(**common, name=name, verdict="inconclusive", ratio=ratio, interval=(0.9, most), processes=60)
+        for name, ratio, most in (("doubtful", 1.2, 1.5), ("level", 1.0, 1.08), ("noisy", 1.0, 1.3))
     ]
     sides = {"head": {"sha": "b" * 40}, "base": {"sha": "a" * 40}}
     summary = Summary(
-        project="p", suite="full", cases=2, undecided=undecided(by_series(cases)).values(), **sides
+        project="p", suite="full", cases=3, undecided=undecided(by_series(cases)).values(), **sides
     )
     markdown = as_markdown(summary, None)
-    assert "Slower, but too noisy to decide: 1 case." in markdown
-    assert ("doubtful" in markdown, "level" in markdown) == (True, False)
+    assert "Perhaps slower, but too noisy to decide: 2 cases." in markdown
+    assert [f"`{name}" in markdown for name in ("doubtful", "level", "noisy")] == [True, False, True]
 
 
 def test_the_tip_is_that_of_origin_unless_the_local_branch_is_ahead(tmp_path):

@@ -52,8 +52,16 @@ class MachineAlerts:
             if not page.alerts:
                 return
             (alert,) = page.alerts
-            if any(c.verdict == "regressed" and not c.fixed_by and self._series(c) for c in alert.cases):
+            if self._slower_in(alert):
                 yield alert
+
+    def slower(self) -> set[Series]:
+        """Return the cases of those slowdowns."""
+        return {series for alert in self.standing() for series in self._slower_in(alert)}
+
+    def _slower_in(self, alert: Alert) -> list[Series]:
+        unfixed = (case for case in alert.cases if case.verdict == "regressed" and not case.fixed_by)
+        return list(filter(None, map(self._series, unfixed)))
 
     def _series(self, case: AlertCase | AlertedCase) -> Series | None:
         machine, impls, labels = self._inventory

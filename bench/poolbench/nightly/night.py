@@ -27,6 +27,7 @@ from poolservice.analysis.judgement import HISTORY_COMMITS
 from poolservice.compare.phrases import counted
 from poolservice.comparison import Case, Comparison
 from poolservice.run_format import Run, case_key
+from poolservice.status_format import StandingCase
 
 # A batch is what an interruption can cost. Each also starts its own workers and is a run of its own.
 _LEAST_BATCH = 24
@@ -73,6 +74,7 @@ class Night:
                 self._repository.line_between(sha, self._head)  # It says how to fetch more.
         self._measure_tip(self._line(bases[0], self._head) if bases else [])
         self._settle(self._head)
+        self._settle_what_other_runs_found()
 
     def sum_up(self) -> None:
         summary, machine = self._summary, self._inventory.machine
@@ -82,6 +84,10 @@ class Night:
         summary.unmeasured += len(self._inventory.labels.keys() - {key for _, key in tonight})
         summary.faults += _faults(tonight).values()
         summary.standing |= {alert.id: alert.headline for alert in self._alerts.standing()}
+        for series, news in self._untold().items():
+            # A night that ran out of time has not had its look at them, and is not green anyway.
+            if series not in _faults(tonight) and not (summary.out_of_time and news.verdict == "regressed"):
+                summary.add_uncleared(news, machine)
 
     def _group(self, sha: str) -> str:
         return f"nightly-{sha[:12]}-{self._settings.selection}"[: limits.NAME_CHARS]
@@ -123,8 +129,9 @@ class Night:
                 later = [key for key in waiting if key in had] + later
                 waiting = [key for key in waiting if key not in had]
         # A failure may have been the machine's, and a rerun that works clears it.
-        failed = {key: None for (_, key), case in self._tonight.items() if case.verdict == "failed"}
-        return [*waiting, *later, *failed]
+        failed = [key for (_, key), case in self._tonight.items() if case.verdict == "failed"]
+        failed += [key for (_, key), news in self._stored.bad_news().items() if news.verdict == "failed"]
+        return list(dict.fromkeys([*waiting, *later, *failed]))
 
     def _settle(self, head: str) -> None:
         """Judge each case against the last base that has a time for it, and did not leave it undecided."""
@@ -137,6 +144,31 @@ class Night:
             remaining = {series for older, part in parts.items() for series in self._judge(older, head, part)}
         if remaining and head == self._head and self._summary.base:
             self._summary.notes.append(f"No earlier time to compare with: {counted(len(remaining), 'case')}.")
+
+    def _settle_what_other_runs_found(self) -> None:
+        """A slowdown from before the first night, or after a gain on the same day, shows in no two nights."""
+        ranges = defaultdict(set)
+        for series, news in self._untold().items():
+            if news.base and news.base.sha in self._newest_first:
+                ranges[news.base.sha or "", news.since.sha or ""].add(series)
+        for (base, head), wanted in ranges.items():
+            self._judge(base, head, wanted)
+            # Accepted culprits may not add up to the whole, and only an alert lets people accept the rest.
+            proven = confirmed(self._stored.measured(self._stored.compare(base, head).cases))
+            if rest := [proven[series] for series in self._untold() if series in wanted & proven.keys()]:
+                self._alerts.record(base, head, rest)
+
+    def _untold(self) -> dict[Series, StandingCase]:
+        """Return the branch's bad news up to the tip, less the slowdowns that the summary names anyway."""
+        summary = self._summary
+        told = self._alerts.slower().union(
+            self._stored.measured([*summary.undecided, *summary.unconfirmed, *summary.unbisected])
+        )
+        return {
+            series: news
+            for series, news in self._stored.bad_news().items()
+            if news.since.sha in self._newest_first and not (news.verdict == "regressed" and series in told)
+        }
 
     def _left_undecided(self, night: str, wanted: set[Series]) -> dict[str, set[Series]]:
         """Return, by their base, the cases that looked slower that night. Its times may hold a slowdown."""

@@ -77,7 +77,8 @@ def _sections(summary: Summary) -> Iterator[tuple[str, int | None, Sequence[Case
     blamed = {_identity(case) for finding in summary.culprits for case in finding.cases}
     for title, cases in (
         ("Wrong or failed", [case for case in summary.faults if _identity(case) not in blamed]),
-        ("Slower, but too noisy to decide", summary.undecided),
+        ("Found by other runs, and not cleared", summary.uncleared),
+        ("Perhaps slower, but too noisy to decide", summary.undecided),
         ("Confirmed, and not bisected yet", summary.unbisected),
         ("Suspects, not confirmed yet", summary.unconfirmed),
         ("Already alerted", summary.known),

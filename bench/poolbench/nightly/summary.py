@@ -9,6 +9,8 @@ from poolbench.errors import ExitStatus
 from poolservice.compare.phrases import counted
 from poolservice.comparison import Case, Revision
 from poolservice.measurements import format_change
+from poolservice.run_format import Machine
+from poolservice.status_format import StandingCase
 
 Outcome = Literal["broken", "regressed", "unfinished", "no_baseline", "clean"]
 _STATUS = {"broken": ExitStatus.BROKEN, "regressed": ExitStatus.REGRESSED, "unfinished": ExitStatus.UNDECIDED}
@@ -31,10 +33,11 @@ class Summary(BaseModel):
     culprits: list[Finding] = []
     unbisected: list[Case] = Field(default=[], description="Confirmed regressions with no alert yet.")
     unconfirmed: list[Case] = Field(default=[], description="Suspects that were not measured in pairs.")
-    undecided: list[Case] = Field(default=[], description="Slower in pairs, but within their noise.")
+    undecided: list[Case] = Field(default=[], description="Pairs neither show a slowdown nor rule it out.")
     known: list[Case] = Field(default=[], description="Regressions that had an alert already.")
     standing: dict[int, str] = Field(default={}, description="Headlines of slowdowns that stand, by alert.")
     faults: list[Case] = Field(default=[], description="Wrong or failed at the head.")
+    uncleared: list[Case] = Field(default=[], description="Bad news that other runs found, and that stands.")
     skipped: dict[str, str] = Field(default={}, description="Commits that could not be measured, and why.")
     notes: list[str] = []
     out_of_time: bool = False
@@ -47,12 +50,18 @@ class Summary(BaseModel):
         else:
             self.culprits.append(finding)
 
+    def add_uncleared(self, news: StandingCase, machine: Machine) -> None:
+        fields = news.model_dump(include={"name", "impl", "params", "verdict", "ratio"})
+        self.uncleared.append(Case(**fields, machine=machine.name, device=machine.device))
+        note = f"To see what stands since {news.since.label}: poolbench report --head {news.since.label}"
+        self.notes += [note] * (note not in self.notes)
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def outcome(self) -> Outcome:
-        if self.faults:
+        if self.faults or any(case.verdict != "regressed" for case in self.uncleared):
             return "broken"
-        if self._regressions or self.standing:
+        if self._regressions or self.standing or self.uncleared:
             return "regressed"
         if self.out_of_time or self.unconfirmed or self.undecided:
             return "unfinished"
@@ -71,12 +80,16 @@ class Summary(BaseModel):
             clauses.append(
                 f"{counted(len(slower), 'new regression')} ({'up to ' * bool(slower[1:])}{worst}){blame}."
             )
+        if self.uncleared:
+            clauses.append(f"Bad news from other runs stands in {counted(len(self.uncleared), 'case')}.")
         if self.out_of_time or self.unconfirmed:
             clauses.append(
                 "Unfinished" + ": the time ran out, and the next run carries on" * self.out_of_time + "."
             )
         if self.undecided:
-            clauses.append(f"Slower, but too noisy to decide: {counted(len(self.undecided), 'case')}.")
+            clauses.append(
+                f"Perhaps slower, but too noisy to decide: {counted(len(self.undecided), 'case')}."
+            )
         if others := len(self.other_alerts):
             clauses.append(f"Neither fixed nor accepted: {counted(others, 'alert')}.")
         total = counted(self.cases, "case")

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from poolbench.culprits import Suspects
 from poolservice.analysis.judgement import MIN_CHANGE, RULED_OUT
+from poolservice.compare.doubts import is_in_doubt
 from poolservice.comparison import Case
 from poolservice.run_format import CONTROL_IMPL, case_key
 
@@ -31,9 +32,7 @@ def _is_suspect(case: Case, control_ratio: float) -> bool:
 
 
 def _is_in_doubt(case: Case) -> bool:
-    return (
-        case.evidence == "paired" and case.verdict == "inconclusive" and (case.ratio or 0) >= 1 + MIN_CHANGE
-    )
+    return case.evidence == "paired" and is_in_doubt(case)
 
 
 def undecided(cases: Suspects) -> Suspects:
