@@ -1,6 +1,7 @@
 """`poolbench compare`: works out the two sides, and has them measured."""
 
 import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from poolbench.checkouts import check_out
@@ -11,6 +12,9 @@ from poolbench.progress import say
 from poolbench.storable import storable_name
 from poolbench.trees import Tree, build_commands, commit_tree, working_tree
 from poolbench.workspace import Workspace
+from poolservice.compare.pair import compare_parts
+from poolservice.compare.report import qualify
+from poolservice.comparison import Comparison, Verdict
 from poolservice.run_format import Run
 
 
@@ -20,9 +24,18 @@ def resolve_trees(workspace: Workspace, base_ref: str | None, head_ref: str | No
     head_sha = repository.resolve(head_ref or "HEAD")
     head = commit_tree(workspace, head_ref) if head_ref else working_tree(workspace)
     base = commit_tree(workspace, base_ref or repository.merge_base(head_sha, workspace.default_branch))
-    if base.commit and base.commit.sha == head_sha and not head.dirty:
-        say(f"Both sides are {base.label}. To compare it with its parent: poolbench compare {base.label}~")
+    if not base_ref and base.sha == head.sha:  # Any commit would pass against itself.
+        base = commit_tree(workspace, repository.before(head_sha, workspace.default_branch))
+        say(f"{head.label} is on the default branch and has no local changes, so the base is {base.label}")
+    if base.sha == head.sha:
+        say(f"Both sides are {base.label}")
     return base, head
+
+
+def judge(runs: Sequence[Run], elsewhere: Mapping[Verdict, int]) -> Comparison:
+    """Judge one command's pairs. They do not pass a commit that has bad news `elsewhere`."""
+    comparison = compare_parts(runs)
+    return qualify(comparison, None, elsewhere) if comparison.outcome == "clean" else comparison
 
 
 def compare_trees(lab: Lab, base: Tree, head: Tree, budget_s: float | None) -> Run:

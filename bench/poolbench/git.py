@@ -158,6 +158,16 @@ class Repository:
             raise ToolError(f"{sha[:7]} and {branch} have no commit in common. Name a BASE")
         return base
 
+    def before(self, sha: str, branch: str | None) -> str:
+        """Return what a commit of the default branch is a change to: the last one pushed, or its parent."""
+        pushed = self.ask("merge-base", sha, f"refs/remotes/origin/{branch}")
+        if pushed and pushed != sha:
+            return pushed
+        parent = next(iter(self._recorded_parents(sha)), sha)
+        if self.find(parent) is None:
+            raise ToolError(f"the parent of {sha[:7]} was not fetched. {_FETCH_HISTORY}")
+        return parent
+
     def line_between(self, first: str, last: str) -> list[str]:
         """Return `first`, then the first-parent commits after it up to `last`."""
         if first == last or self.ask("merge-base", "--is-ancestor", first, last) is None:

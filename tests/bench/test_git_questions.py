@@ -38,6 +38,26 @@ def test_a_shallow_clone_gets_the_fix_and_never_another_baseline(project, tmp_pa
     assert (head.commit.branch, head.commit.merge_base) == ("topic", fork)
 
 
+def test_a_commit_of_the_default_branch_is_not_its_own_base(project, tmp_path):
+    def base():
+        return resolve_trees(Workspace(project.root), None, None)[0].sha
+
+    pushed, parent, head = (project.commit(subject=f"No. {number}") for number in range(3))
+    assert base() == parent
+    project.git("update-ref", "refs/remotes/origin/main", pushed)
+    assert base() == pushed
+    project.git("update-ref", "refs/remotes/origin/main", head)
+    assert base() == parent
+    project.write({"new.py": ""})
+    assert base() == head
+
+    project.git("clone", "--depth=1", project.root.as_uri(), tmp_path / "clone")
+    project.root = tmp_path / "clone"
+    project.git("update-ref", "-d", "refs/remotes/origin/HEAD", "--no-deref")
+    with pytest.raises(ToolError, match="git fetch --unshallow"):
+        base()
+
+
 @pytest.mark.parametrize("ref", ["mian", "--all", "HEAD~9", "HEAD:ops.py"])
 def test_a_missing_ref_is_named(project, ref):
     with pytest.raises(ToolError, match=f"^{ref}: no such commit.*git fetch"):

@@ -116,9 +116,10 @@ def run(
         comparisons = [destination.compare(measured) for measured in runs]
     for measured, comparison in zip(runs, comparisons, strict=True):
         Terminal(stderr=as_json).show_run(measured, comparison)
-    # A first run has no baseline, and has done all that it can.
+    # A first run has no baseline, and has done all that it can. It still clears no bad news of its commit.
     outcomes = [found.outcome for found in comparisons if found.outcome != "no_baseline"]
-    raise Exit(exit_status([*outcomes, "undecided"] if budget and budget.has_cut else outcomes))
+    is_open = (budget and budget.has_cut) or any(found.elsewhere for found in comparisons)
+    raise Exit(exit_status([*outcomes, "undecided"] if is_open else outcomes))
 
 
 @commands.command()
@@ -153,7 +154,7 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Measure two commits or two environments now, in pairs."""
-    from poolbench.comparing import compare_environments, find_python, resolve_trees
+    from poolbench.comparing import compare_environments, find_python, judge, resolve_trees
     from poolbench.destinations import deliver, open_destination
     from poolbench.jobs import MeasurePair
     from poolbench.lab import open_lab
@@ -161,8 +162,6 @@ def compare(
     from poolbench.shards import put_in_group
     from poolbench.tables import Terminal
     from poolbench.workspace import Workspace
-    from poolservice.compare.pair import compare_parts
-    from poolservice.compare.report import qualify
     from poolservice.comparison import Verdict
 
     workspace = Workspace(Path.cwd())
@@ -192,9 +191,7 @@ def compare(
                 elsewhere = destination.compare(runs[0]).elsewhere
         finally:
             _save(runs, save)
-            comparison = compare_parts(runs)
-            if comparison.outcome == "clean":
-                qualify(comparison, None, elsewhere)
+            comparison = judge(runs, elsewhere)
             if as_json:
                 print(comparison.model_dump_json(), flush=True)
             Terminal(stderr=as_json).show_comparison(comparison, everything)
@@ -218,11 +215,11 @@ def bisect(
 ) -> None:
     """Name the commit behind each regression."""
     from poolbench.bisecting import Bisector
+    from poolbench.comparing import judge
     from poolbench.destinations import deliver, open_destination
     from poolbench.rigs import open_rig
     from poolbench.tables import Terminal
     from poolbench.workspace import Workspace
-    from poolservice.compare.pair import compare_pair
 
     workspace = Workspace(Path.cwd())
     repository = workspace.versioned()
@@ -232,7 +229,7 @@ def bisect(
         bisector = Bisector(rig, budget)
         (measured,) = bisector.measure(line[0], line[-1])
         deliver(workspace, destination, measured)
-        ends = compare_pair(measured)
+        ends = judge([measured], destination.compare(measured).elsewhere)
         bisection = bisector.search(line, ends.cases)
     if as_json:
         print(bisection.model_dump_json(), flush=True)
