@@ -116,6 +116,20 @@ def test_the_shards_of_a_pipeline_are_judged_together_from_files_and_from_the_st
         assert "missing" not in whole.headline
 
 
+def test_a_shard_of_other_cases_fills_no_gap_among_files(tmp_path):
+    def judged(*groups):
+        files = [tmp_path / f"{number}.json" for number in (1, 2)]
+        for number, (file, group) in enumerate(zip(files, groups, strict=True), 1):
+            run = paired(f"{number}/2", f"case{number}")
+            file.write_text(run.model_copy(update={"group": group}).to_json())
+        return from_files(list(map(str, files)))
+
+    assert judged("77-compare-quick/a", "77-compare-quick/b").outcome == "clean"
+    mixed = judged("77-compare-quick", "77-compare-full")
+    assert mixed.outcome == "undecided"
+    assert "shard 2 of 2 is missing from 77-compare-quick" in mixed.headline
+
+
 def test_two_matrices_of_one_pipeline_are_not_judged_as_one(tmp_path, monkeypatch):
     def shard(number, variable, job, torch="2.13", python="3.11.1"):
         run = paired(None, f"{job}{torch}{number}")

@@ -1,6 +1,7 @@
 """Where a report's comparison comes from: files, a database or a server."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
@@ -13,6 +14,7 @@ from pydantic_core import from_json
 from poolbench.credentials import masked
 from poolbench.errors import ToolError
 from poolbench.reports.markup import one_line
+from poolservice.compare.shards import missing_shards
 from poolservice.comparison import Comparison
 from poolservice.errors import InvalidInput
 from poolservice.run_format import Run
@@ -119,6 +121,7 @@ def _compare_runs(runs: Sequence[Run]) -> Comparison:
     The last run's tree is the head. If it is not paired, its baseline is found among the others.
     """
     from poolservice.compare.pair import require_one_job
+    from poolservice.compare.report import qualify
     from poolservice.compare.stored import compare_group
     from poolservice.store import open_store
     from poolservice.store.database import sqlite_url
@@ -128,4 +131,19 @@ def _compare_runs(runs: Sequence[Run]) -> Comparison:
     with TemporaryDirectory() as folder, open_store(sqlite_url(Path(folder, "runs.db"))) as store:
         for run in runs:
             store.add_run(run.model_copy(update={"group": "files"}))
-        return compare_group(store, runs[-1].project, "files")
+        comparison = compare_group(store, runs[-1].project, "files")
+    return comparison if comparison.incomplete else qualify(comparison, _lacking_shards(runs), {})
+
+
+def _lacking_shards(runs: Sequence[Run]) -> str | None:
+    """A shard of one suite, `-k` or pipeline fills no gap in another, as it has other cases."""
+    jobs = defaultdict(list)
+    for run in runs:
+        if _sha(run) == _sha(runs[-1]):
+            jobs[(run.group or "").partition("/")[0]].append(run.shard)
+    lacks = (f"{lack} from {job}" for job, shards in jobs.items() if (lack := missing_shards(shards)))
+    return next(lacks, None)
+
+
+def _sha(run: Run) -> str | None:
+    return run.commit.sha if run.commit else None
