@@ -4,6 +4,7 @@ import re
 import time
 
 import pytest
+from alert_kit import confirm
 from browser_kit import watched_tab
 from playwright.sync_api import expect
 from service_kit import add, matrix, result, sha, side
@@ -203,3 +204,22 @@ def test_pages_without_a_subject_show_the_branch_of_the_last_run(store, tab):
         tab.goto(link(path, project="p"))
         expect(tab.locator("main")).to_contain_text("Commit 1")
         expect(tab.locator("main")).not_to_contain_text("Commit experiment")
+
+
+def test_a_short_history_gives_no_all_clear_beside_its_open_alert(store, tab):
+    for label, cases in enumerate([100, 300, [WRONG], 310], 1):
+        add(store, label, label - 1, cases)
+    confirm(store, 1, 2, ratio=3)
+    tab.goto("/series?project=p&id=1")
+    expect(tab.locator("h1")).to_contain_text("An alert about this case stands")
+
+
+def test_the_overview_says_how_to_get_out_of_a_state_that_no_further_run_ends(store, tab):
+    add(store, 1, 0, 100)
+    add(store, 2, 1, 200)
+    tab.goto("/?project=p")
+    expect(tab.locator("main")).to_contain_text("get an alert that you can accept")
+    expect(tab.locator("main")).not_to_contain_text("db archive")
+    add(store, 1, 0, 100, machine=BOX_B)
+    tab.reload()
+    expect(tab.locator("main")).to_contain_text("poolbench db archive --machine NAME")
