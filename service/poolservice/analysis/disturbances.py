@@ -23,7 +23,9 @@ _LOWEST_BAR = 0.5  # Of a lone case's bar, however many cases move.
 
 def bar_without_history(change: Floats, is_control: Mask) -> float:
     """No commit changes a control, so the largest leap of one shows what a disturbance did in these runs."""
-    return max(_DOUBLING, _BEYOND_CONTROLS * np.abs(_leaps(change, is_control)[is_control]).max(initial=0))
+    return float(
+        max(_DOUBLING, _BEYOND_CONTROLS * np.abs(_leaps(change, is_control)[is_control]).max(initial=0))
+    )
 
 
 def bars_from_history(values: Floats, change: Floats, is_control: Mask, step: Floats) -> Floats:
