@@ -193,7 +193,7 @@ class Catalog:
         prefix = ref.lower()
         if prefix in self.graph.nodes:
             return prefix
-        if tips := self.tips(ref):
+        if (tips := self.tips(ref)) or (ref == self.default_branch and self.branch_line(ref)):
             line = self.default_line if ref == self.default_branch else self._history_of(tips)
             ids = {machine.id for machine in among or self.machines.values()}
             own = (sha for sha in line if ref == self.default_branch or sha in self._tips[ref])

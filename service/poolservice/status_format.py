@@ -42,6 +42,7 @@ class MachineStatus(BaseModel):
     headline: str | None = Field(description="Of the same comparison.")
     summary: dict[Worse, int] = Field(description="The cases with bad news or an alert. Zeros are left out.")
     cases: list[StandingCase] = Field(description="The worst 100.")
+    waived: int = Field(description="Wrong or failed cases that were accepted, dismissed or archived.")
     doubts: list[str] = Field(description="Why it would not be clean even without bad news.")
     alerts: list[StandingAlert] = Field(description="The newest commit first.")
     alerts_pending: bool = Field(description="Its newest runs have not been searched for alerts yet.")

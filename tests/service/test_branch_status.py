@@ -290,3 +290,80 @@ def test_noise_leaves_little_standing_and_skipping_commits_misses_nothing(store,
     monkeypatch.setattr(Levels, "places_that_rose", lambda _: set(range(40)))
     with open_store(database_url) as afresh:
         assert branch_status(afresh, "p").machines[0].cases == machine.cases
+
+
+def command(base, head):
+    return f"run `poolbench compare {sha(base)[:7]} {sha(head)[:7]}`"
+
+
+def test_commits_that_no_comparison_spans_keep_a_branch_undecided(store, status):
+    commits(store, [100] * 3)
+    pair(store, 3, 300, 4, 300)
+    pair(store, 4, 300, 5, 300)
+    found = status()
+    assert found["state"] == "undecided"
+    assert command(2, 3) in found["headline"]
+    pair(store, 4, 300, "pr", 300, branch="pr")
+    assert status(branch="pr")["state"] == "clean"
+    pair(store, 2, 100, 3, 300)
+    assert standing(status()) == [("ci", "a", "regressed", sha(3))]
+
+
+@pytest.mark.parametrize("second", ["narrow", "too short", "broken"])
+def test_a_pair_that_did_not_settle_a_case_is_not_forgotten_at_the_next_commit(store, status, second):
+    both = {"a": 100, "b": 100}
+    pair(store, 0, both, 1, both)
+    if second == "too short":
+        add(store, 2, 1, both, processes=1, base=side(1, 0, both, processes=1))
+    else:
+        head = [result("b", 100, processes=8), *[result("a", 1, status="failed")] * (second == "broken")]
+        pair(store, 1, {"b": 100}, 2, head)
+    pair(store, 2, both, 3, both)
+    assert status()["state"] == "undecided"
+    pair(store, 1, both, 3, both)
+    assert status()["state"] == "clean"
+
+
+@pytest.mark.parametrize("way_out", ["back", "pair", "accepted"])
+def test_an_unproven_rise_is_not_forgotten_at_the_next_commit(store, client, status, way_out):
+    commits(store, [100])
+    commits(store, [145], 1, processes=1)
+    commits(store, [145], 2)
+    found = status()
+    assert (found["state"], found["machines"][0]["outcome"]) == ("undecided", "clean")
+    assert command(0, 1) in found["headline"]
+    if way_out == "back":
+        commits(store, [100], 3)
+    elif way_out == "pair":
+        pair(store, 0, 145, 1, 145)
+    else:
+        accept(client, 0, 1, ratio=1.45)
+    assert status()["state"] == "clean"
+
+
+def test_a_case_that_returns_slower_after_a_long_absence_is_no_new_case(store, status):
+    commits(store, [{"a": 100, "b": 100}, *[{"b": 100}] * 24, {"a": 400, "b": 100}])
+    assert command(0, 25) in status()["headline"]
+
+
+@pytest.mark.parametrize("how", ["accepted", "archived"])
+def test_a_clean_headline_counts_the_faults_that_were_waived(store, client, status, how):
+    commits(store, [{"a": 100, "b": 100}, broken("wrong", b=100)])
+    if how == "accepted":
+        accept(client, 0, 1, verdict="wrong")
+    else:
+        client.patch("/api/v1/series?project=p&name=a", json={"archived": True}).raise_for_status()
+    assert "apart from 1 wrong or failed case" in status()["headline"]
+
+
+def test_the_branch_that_the_status_names_can_be_compared(store, client, status):
+    commits(store, [100, 200], branch=None)
+    found = client.get("/api/v1/compare", params={"project": "p", "head": status()["branch"]})
+    assert found.json()["outcome"] == "regressed"
+
+
+def accept(client, base, head, **fields):
+    case = {"name": "a", "impl": "mine", "params": {}, "machine": "ci", "device": "cpu", **fields}
+    sent = {"base": sha(base), "commit": sha(head), "cases": [case]}
+    alert = client.post("/api/v1/alerts?project=p", json=sent).raise_for_status().json()["alert"]
+    client.patch(f"/api/v1/alerts/{alert['id']}?project=p", json={"state": "accepted"}).raise_for_status()

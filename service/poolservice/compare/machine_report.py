@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, cast, get_args
 
 from poolservice.alert_format import Worse
+from poolservice.analysis.judgement import NEVER_HIDDEN
 from poolservice.catalog import Catalog
 from poolservice.compare.cases import CaseList, Finding
 from poolservice.compare.doubts import doubts
@@ -45,6 +46,8 @@ class BadNews(NamedTuple):
     paired_changes: dict[
         str | None, dict[int, float]
     ]  # By base and series: what pairs decided, as a `change`.
+    settled: dict[str | None, list[int]]  # By base: the series whose pairs show a slowdown or rule it out.
+    unproven: list[int]  # The series that have a time, and are inconclusive or added.
     outcome: Outcome
     headline: str
     doubts: list[str]  # Why it would not be clean, even without its bad cases.
@@ -81,11 +84,8 @@ def bad_news_of(reader: Reader, catalog: Catalog, plan: Plan) -> BadNews:
     news: BadNews | None = kept.get(plan)
     if news is None:
         news = _bad_news(reader, catalog, plan)
-        kept.put(
-            plan,
-            news,
-            20 + len(news.cases) + len(news.regressions) + sum(map(len, news.paired_changes.values())),
-        )
+        lists = news.cases, news.regressions, news.unproven, *news.settled.values()
+        kept.put(plan, news, 20 + sum(map(len, lists)))
     return news
 
 
@@ -116,10 +116,25 @@ def _bad_news(reader: Reader, catalog: Catalog, plan: Plan) -> BadNews:
             }
             for base, findings in report.findings.paired.items()
         },
+        settled={
+            base: [series_id for series_id, finding in findings.items() if _is_settled(finding)]
+            for base, findings in report.findings.paired.items()
+        },
+        unproven=[
+            series_id
+            for series_id, finding in report.findings.standing.items()
+            if finding.verdict in ("inconclusive", "added") and finding.result.role == "subject"
+        ],
         outcome=found.outcome,
         headline=found.headline,
         doubts=[report.lack, *reasons] if report.lack else reasons,
     )
+
+
+def _is_settled(finding: Finding) -> bool:
+    if (judged := finding.judgement) is None:
+        return False
+    return judged.verdict != "inconclusive" or bool(judged.interval and judged.interval[1] < 1 + NEVER_HIDDEN)
 
 
 def _bad_case(finding: Finding) -> BadCase:

@@ -13,6 +13,7 @@ from poolservice.catalog import Catalog, catalog_of
 from poolservice.compare.cases import cost_sign
 from poolservice.compare.machine_report import BadCase
 from poolservice.compare.phrases import counted
+from poolservice.status.gaps import Gap, describe
 from poolservice.status.pulse import Pulse, pulses
 from poolservice.status.standing import Evidence, Uncleared, evidence_on
 from poolservice.status.track import tracks_of
@@ -67,7 +68,7 @@ def _judge(reader: Reader, catalog: Catalog, branch: str, alerts: Standing) -> d
         evidence = Evidence([])
         if (stops := tuple(tracks.get(machine.id, ()))) and series[machine.id]:
             evidence = kept.get(stops) or evidence_on(reader, catalog, machine, stops, series[machine.id])
-            kept.put(stops, evidence, len(stops) + len(evidence.uncleared))
+            kept.put(stops, evidence, len(stops) + len(evidence.uncleared) + len(evidence.gaps))
         is_watched = branch == catalog.default_branch and bool(stops)
         judged[machine.id] = _machine_fields(
             reader, catalog, evidence, alerts, machine.id if is_watched else None
@@ -87,8 +88,10 @@ def _machine_fields(
         first.setdefault(news.series_id, news)
     worst = sorted(first.values(), key=lambda news: (_VERDICTS.index(news.case.verdict), -news.case.change))
     summary = _in_order(Counter(news.case.verdict for news in worst))
+    faults = {news.series_id for news in evidence.uncleared if news.case.verdict != "regressed"}
     is_pending = watched_id in alerts.unscanned
-    doubts = [*evidence.doubts, *["it is still looking for changes"] * is_pending]
+    gaps = [gap for gap in evidence.gaps if not _is_accepted(gap, index[gap.series_id], alerts)]
+    doubts = [*(evidence.doubts or describe(gaps)), *["it is still looking for changes"] * is_pending]
     return {
         "state": _state(summary, doubts, evidence.latest),
         "commit": catalog.revision(evidence.latest) if evidence.latest else None,
@@ -96,6 +99,7 @@ def _machine_fields(
         "headline": evidence.headline,
         "summary": summary,
         "cases": [_case(catalog, news, index[news.series_id]) for news in worst[:_CASES_SHOWN]],
+        "waived": evidence.archived_faults + len(faults - first.keys()),
         "doubts": doubts,
         "alerts": [StandingAlert(id=a.id, state=a.state, headline=a.headline) for a in open_alerts],
         "alerts_pending": is_pending,
@@ -104,6 +108,12 @@ def _machine_fields(
 
 def _is_covered(news: Uncleared, series: Series, alerts: Standing) -> bool:
     return alerts.covers(series.id, news.case.verdict, news.last, news.case.base_sha, _ratio(news, series))
+
+
+def _is_accepted(gap: Gap, series: Series, alerts: Standing) -> bool:
+    if gap.change is None:
+        return False
+    return alerts.covers(series.id, "regressed", gap.head, gap.base, math.exp(gap.change))
 
 
 def _alerted(member: Member) -> Uncleared:
@@ -188,7 +198,10 @@ def _headline(
     if state == "undecided":
         first = next(machine for machine in machines if machine.state == state)
         return f"Undecided on {first.name}: {'; '.join(first.doubts)}."
-    return f"No regression found on {_names([machine for machine in machines if machine.commit])}."
+    clean = f"No regression found on {_names([machine for machine in machines if machine.commit])}"
+    if waived := sum(machine.waived for machine in machines):
+        return f"{clean}, apart from {counted(waived, 'wrong or failed case')} that someone waived."
+    return f"{clean}."
 
 
 def _names(machines: Sequence[MachineStatus]) -> str:

@@ -59,6 +59,15 @@ class Levels:
         found = np.searchsorted(self._keys, series * self._places + places, side="right") - 1
         return np.where((self._series[found] == series) & (places >= 0), self._level(found), np.nan)
 
+    def first_place(self, series: Ints) -> Ints:
+        """Return where each series has its first value. It means nothing for one that has none."""
+        return self._keys[np.searchsorted(self._keys, series * self._places)] % self._places
+
+    def place_before(self, series: Ints, place: int) -> Ints:
+        """Return where each series has its last value before this place, or -1."""
+        found = np.searchsorted(self._keys, series * self._places + place) - 1
+        return np.where(self._series[found] == series, self._keys[found] % self._places, -1)
+
     def lowest_after(self, series: Ints, place: int) -> Floats:
         found = np.searchsorted(self._keys, series * self._places + place, side="right")
         return np.where(self._series[found] == series, self._lowest_from[found], np.inf)

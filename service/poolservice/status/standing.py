@@ -13,6 +13,7 @@ from poolservice.compare.machine_report import BadCase, BadNews, bad_news_of
 from poolservice.compare.phrases import counted
 from poolservice.compare.plan import plan_machine
 from poolservice.comparison import Outcome
+from poolservice.status.gaps import Gap, gaps_on
 from poolservice.status.levels import LEAST_MARGIN, Levels
 from poolservice.status.track import Measured, Stop, measured_at
 from poolservice.store.reader import Reader
@@ -30,6 +31,8 @@ class Evidence(NamedTuple):
     """What the runs say, before any person's decision."""
 
     uncleared: list[Uncleared]  # Faults first, and then regressions, the oldest first.
+    gaps: Sequence[Gap] = ()
+    archived_faults: int = 0  # At the latest commit.
     latest: str | None = None  # The rest is of this commit.
     outcome: Outcome | None = None
     headline: str | None = None
@@ -60,6 +63,8 @@ def evidence_on(
     recent = [track[place] for place in own[-1 - HISTORY_COMMITS :]]
     return Evidence(
         uncleared,
+        [gap for gap in gaps_on(catalog, stops, track, levels, news) if gap.series_id in active],
+        len(track[own[-1]].faults.keys() - active),
         stops[own[-1]].sha,
         latest.outcome,
         latest.headline,

@@ -29,6 +29,7 @@ class Stop(NamedTuple):
     sha: str
     runs: tuple[StoredRun, ...]
     follows_the_last: bool  # Each case's baseline is simply its last value before.
+    is_on_mainline: bool
 
     @property
     def is_measured(self) -> bool:
@@ -58,7 +59,9 @@ def tracks_of(catalog: Catalog, line: Sequence[str]) -> dict[int, list[Stop]]:
                 follows = sha in on_default_branch and all(run.side != "head" for run in runs)
                 results = max(_LEAST_RESULTS, sum(run.result_count for run in runs if run.side != "base"))
                 spent[machine_id] += results * (1 if follows else _JUDGING_COST)
-                tracks[machine_id].append(Stop(sha, tuple(runs), follows))
+                tracks[machine_id].append(
+                    Stop(sha, tuple(runs), follows, sha in on_default_branch or sha in catalog.mainline)
+                )
     return {machine_id: stops[::-1] for machine_id, stops in tracks.items()}
 
 

@@ -232,7 +232,24 @@ class Machine:
         *before, now = (len(_cases_of(self.own[commit]) & set(self.cases)) for commit in measured[-21:])
         is_narrow = before and 2 * now < sorted(before)[len(before) // 2]
         is_clean = self.baseline(measured[-1]) and not (is_narrow or self.doubts(measured[-1]))
-        return "clean" if is_clean else "undecided"
+        return (
+            "clean" if is_clean and not any(self._has_gap(line, case) for case in self.cases) else "undecided"
+        )
+
+    def _has_gap(self, line, case):
+        """Whether no comparison spans some step between the case's first and last measurement."""
+        works = [c for c in line if self.said(c, case) and self.results[c][case][0].verdict not in FAULTS]
+        timed = list(self.values(line, case))
+        spans = [(timed[0], commit) for commit in timed if commit in works]
+        for commit in works[-1].line if works else ():
+            pairs = self._paired(commit, case).items()
+            spans += [
+                (base, commit) for base, result in pairs if result.verdict not in ("added", "inconclusive")
+            ]
+        spanned = {c for base, head in spans if base in line for c in head.line if c.follows(base)}
+        steps = {c for c in works[-1].line if c.follows(works[0])} - spanned if works else set()
+        last = next(commit for commit in reversed(line) if self.sides[commit])
+        return bool(steps if last in self._ever_on_main else steps - self._ever_on_main)
 
 
 def _results_of(case, sides):
