@@ -67,7 +67,7 @@ def _spans(catalog: Catalog, stops: Sequence[Stop], news: Mapping[int, BadNews])
     for head, found in news.items():
         for base, series in found.settled.items():
             # Any other base lies before the track, or on a branch that was merged and so says nothing.
-            if base in places or base in catalog.graph.first_parents(stops[0].sha):
+            if base in places or (base or "") in catalog.graph.first_parents(stops[0].sha):
                 yield _Span(places.get(base, 0), head, np.array(series, np.int64))
 
 

@@ -61,7 +61,7 @@ class Levels:
 
     def first_place(self, series: Ints) -> Ints:
         """Return where each series has its first value. It means nothing for one that has none."""
-        return self._keys[np.searchsorted(self._keys, series * self._places)] % self._places
+        return np.asarray(self._keys[np.searchsorted(self._keys, series * self._places)] % self._places)
 
     def place_before(self, series: Ints, place: int) -> Ints:
         """Return where each series has its last value before this place, or -1."""
