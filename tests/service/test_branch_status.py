@@ -188,6 +188,12 @@ def test_a_failure_in_a_pair_is_cleared_by_a_run_with_nothing_to_compare(store, 
     assert status()["machines"][0]["outcome"] == "undecided"
 
 
+def test_a_failure_is_cleared_by_a_pair_with_nothing_to_compare(store, status):
+    commits(store, [100, 100, broken("failed")])
+    pair(store, 0, broken("failed"), 2, 100)
+    assert status()["machines"][0]["outcome"] == "undecided"
+
+
 def test_a_regression_against_each_base_is_followed(store, status):
     pair(store, 1, 100, 3, 400)
     pair(store, 2, 200, 3, 400)

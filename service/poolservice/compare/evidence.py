@@ -34,6 +34,11 @@ def findings_of(reader: Reader, catalog: Catalog, plan: Plan) -> Findings:
         for series_id, finding in (separate_findings(reader, catalog, plan) if plan.head else {}).items()
         if not _is_overruled(finding, paired.get(finding.base_sha, {}).get(series_id), plan)
     }
+    faults = faults_of(reader, reader.series(catalog.project), plan.runs, plan.head_runs)
+    for series_id in separate.keys() - faults.keys():
+        finding = separate[series_id]
+        if finding.verdict == "failed" and finding.result.role == "subject":  # A pair has cleared that since.
+            separate[series_id] = Finding(finding.base or finding.head, None)
     others = [found for base, found in reversed(paired.items()) if base != plan.baseline.sha]
     standing: dict[int, Finding] = {}
     regressions = []
@@ -43,8 +48,7 @@ def findings_of(reader: Reader, catalog: Catalog, plan: Plan) -> Findings:
                 standing[series_id] = finding
             if finding.verdict == "regressed":
                 regressions.append((series_id, finding))
-    index = reader.series(catalog.project)
-    for series_id, fault in faults_of(reader, index, plan.runs, plan.head_runs).items():
+    for series_id, fault in faults.items():
         known = standing.get(series_id, Finding(None, fault.result))
         standing[series_id] = Finding(known.base, fault.result, known.base_value)
     return Findings(standing, paired, regressions)

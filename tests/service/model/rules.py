@@ -128,8 +128,9 @@ class Machine:
         baseline = self.baseline(commit)
         by_base = self._paired(commit, case)
         if plain := self._unpaired(commit, case, baseline):
-            paired = by_base.get(plain.base, Result("added"))
-            if paired.verdict == "added" or (paired.verdict, plain.verdict) == ("inconclusive", "regressed"):
+            paired = by_base.setdefault(plain.base, plain)
+            says_more = paired.verdict == "added" and plain.verdict != "added"
+            if says_more or (paired.verdict, plain.verdict) == ("inconclusive", "regressed"):
                 by_base[plain.base] = plain
 
         def weight(result):
