@@ -1,3 +1,5 @@
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,8 @@ from poolservice.analysis.grouping import explain
 from poolservice.analysis.unpaired import Report, judge_runs
 
 RECORDING = Path(__file__).with_name("noisy_machine.csv")
-TUNED_ON, HELD_OUT = np.log(np.loadtxt(RECORDING, delimiter=",")).reshape(2, 30, 5, 48)
+BUSY = Path(__file__).with_name("busy_machine.csv")
+FIRST, SECOND = np.log(np.loadtxt(RECORDING, delimiter=",")).reshape(2, 30, 5, 48)
 
 
 def findings(base, head, history=None, *, controls=False):
@@ -31,30 +34,75 @@ def noise(seed, cases, size=0.01, processes=6):
     return np.random.default_rng(seed).normal(0, size, (2, cases, processes))
 
 
-def replay(recording, processes, slowdown, *, with_history):
-    """Compare each recorded run with the one before it, slowing 6 of the 24 cases.
+def replay(recording, processes, slowdown, *, with_history, cases=6, controls=True):
+    """Compare each recorded run with the one before it, slowing some of the 24 cases.
 
     Return the share of reports with a false flag, and the share of slowed cases that were caught.
     """
-    runs = recording[:, :processes].transpose(0, 2, 1)
+    rows = 2 if controls else 1  # Of each case.
+    runs = recording[:, :processes, :: 2 // rows].transpose(0, 2, 1)
     scores = []
     for index in range(7 if with_history else 1, len(runs)):
-        slowed = list(range(index % 4, 24, 4)) if slowdown > 1 else []
+        slowed = list(range(index % (24 // cases), 24, 24 // cases)) if slowdown > 1 else []
         head = runs[index].copy()
-        head[::2][slowed] += np.log(slowdown)
+        head[::rows][slowed] += np.log(slowdown)
         history = np.median(runs[:index][::-1][:20], axis=2).T if with_history else None
-        found = set(flagged(findings(runs[index - 1], head, history, controls=True)))
-        scores.append((bool(found - set(slowed)), len(found & set(slowed)) / 6))
+        found = set(flagged(findings(runs[index - 1], head, history, controls=controls)))
+        scores.append((bool(found - set(slowed)), len(found & set(slowed)) / cases))
     return np.mean(scores, axis=0)
 
 
-@pytest.mark.parametrize("recording", [TUNED_ON, HELD_OUT])
+def replay_all(recording, processes, slowdown, **options):
+    """Where a side has only some of the recorded processes, all of them take their turn."""
+    firsts = range(0, recording.shape[1] - processes + 1, processes)
+    return np.mean([replay(recording[:, at:], processes, slowdown, **options) for at in firsts], axis=0)
+
+
+def recorded(path):
+    """Read what benchmarks/record_noise.py wrote."""
+    return np.log(np.loadtxt(path, delimiter=",")).reshape(-1, 6, 48)
+
+
+@pytest.mark.parametrize("processes", [1, 2, 3, 6])
+@pytest.mark.parametrize("with_history", [False, True])
+def test_at_most_one_report_in_fifty_has_a_false_flag_on_a_busy_machine(processes, with_history):
+    assert replay_all(recorded(BUSY), processes, 1, with_history=with_history)[0] <= 0.02
+
+
+def test_one_process_with_a_history_shows_several_cases_that_slowed_together():
+    values = np.random.default_rng(7).normal(0, 0.01, (24, 21))
+    values[3, 5] += np.log(1.5)
+    values[[10], 0] += np.log(1.5)
+    assert flagged(findings(values[:, 1:2], values[:, :1], values[:, 1:])) == []
+    values[[11, 12], 0] += np.log(1.5)
+    assert flagged(findings(values[:, 1:2], values[:, :1], values[:, 1:])) == [10, 11, 12]
+
+
+def test_a_slowdown_that_was_taken_back_does_not_hide_the_next_doubling():
+    values = np.random.default_rng(8).normal(0, 0.01, (24, 21))
+    values[3, 5] += np.log(10)
+    values[10, 0] += np.log(2.1)
+    assert flagged(findings(values[:, 1:2], values[:, :1], values[:, 1:])) == [10]
+    values[7, 12] += np.log(3)  # Twice is the machine's habit.
+    assert flagged(findings(values[:, 1:2], values[:, :1], values[:, 1:])) == []
+
+
+@pytest.mark.parametrize(("processes", "slowdown"), [(1, 2.2), (2, 1.5)])
+def test_a_control_that_leaps_raises_the_bar_for_few_processes(processes, slowdown):
+    base, head = noise(9, 20, processes=processes)
+    head[4] += np.log(slowdown)
+    assert flagged(findings(base, head, controls=True)) == [2]
+    head[11] += np.log(slowdown)
+    assert flagged(findings(base, head, controls=True)) == []
+
+
+@pytest.mark.parametrize("recording", [FIRST, SECOND])
 @pytest.mark.parametrize("with_history", [False, True])
 def test_a_recorded_noisy_machine_raises_few_false_flags(recording, with_history):
     assert replay(recording, 5, 1, with_history=with_history)[0] <= 0.05
 
 
-@pytest.mark.parametrize("recording", [TUNED_ON, HELD_OUT])
+@pytest.mark.parametrize("recording", [FIRST, SECOND])
 @pytest.mark.parametrize("processes", [3, 5])
 def test_a_clear_slowdown_shows_on_a_recorded_noisy_machine(recording, processes):
     assert replay(recording, processes, 1.5, with_history=False)[1] >= 0.98
@@ -63,10 +111,10 @@ def test_a_clear_slowdown_shows_on_a_recorded_noisy_machine(recording, processes
 def test_one_process_a_side_raises_few_false_flags_with_a_history():
     shares = [
         [replay(recording[:, [process]], 1, 1, with_history=True)[0] for process in range(5)]
-        for recording in (TUNED_ON, HELD_OUT)
+        for recording in (FIRST, SECOND)
     ]
     assert np.mean(shares, axis=1).max() <= 0.05
-    assert replay(HELD_OUT, 1, 2.5, with_history=True)[1] >= 0.9
+    assert replay(SECOND, 1, 2.5, with_history=True)[1] >= 0.9
 
 
 def test_one_process_a_side_shows_a_small_change_where_nothing_spikes():
@@ -116,6 +164,13 @@ def test_one_disturbed_process_neither_causes_nor_hides_a_flag():
     assert flagged(findings(base, head)) == [1]
 
 
+def test_a_case_with_two_speeds_is_not_flagged_when_one_side_has_both():
+    base, head = noise(4, 10, processes=3)
+    head[[0, 1]] += np.log(1.8)
+    base[0, 0] += np.log(1.8)
+    assert flagged(findings(base, head)) == flagged(findings(head, base)) == [1]
+
+
 def test_one_process_a_side_shows_only_large_changes():
     found = findings(np.zeros((3, 1)), np.log([[1], [1.28], [2]]))
     assert [one.judgement.verdict for one in found] == ["inconclusive", "inconclusive", "regressed"]
@@ -157,16 +212,12 @@ def test_grouping_finds_separate_causes_and_invents_none():
     assert groups(lambda c: True) == []
 
 
-if __name__ == "__main__":  # Prints the table in docs/verdicts.md.
+if __name__ == "__main__":  # Prints the table in docs/verdicts.md, or that of another recording.
+    recording = recorded(sys.argv[1] if sys.argv[1:] else BUSY)
     for with_history in (False, True):
-        for processes in (1, 3, 5):
-            # One process is so noisy that each of the five takes its turn.
-            turns = [np.roll(HELD_OUT, -turn, axis=1) for turn in range(5 if processes == 1 else 1)]
-            scores = [
-                np.mean([replay(turn, processes, size, with_history=with_history) for turn in turns], axis=0)
-                for size in (1, 1.2, 1.5, 2.5)
-            ]
-            cells = " | ".join(
-                f"{share:.0%}" for share in (scores[0][0], *(score[1] for score in scores[1:]))
-            )
-            print(f"| `{'history' if with_history else 'samples'}` | {processes} | {cells} |")
+        for processes in (1, 2, 3, 6):
+            score = partial(replay_all, recording, processes, with_history=with_history)
+            false = [f"{score(1, controls=controls)[0]:.1%}" for controls in (True, False)]
+            caught = [f"{score(size)[1]:.0%}" for size in (1.2, 1.5, 2.5)]
+            cells = [f"`{'history' if with_history else 'samples'}`", str(processes), *false, *caught]
+            print("|", " | ".join([*cells, f"{score(1.5, cases=1)[1]:.0%}"]), "|")

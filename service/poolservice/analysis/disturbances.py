@@ -1,6 +1,6 @@
 """How large a change must be when a busy neighbour may have slowed the few processes that show it.
 
-Each bar is a log change, for one process. Two are seldom hit alike, and need half as much.
+Each bar is a log change.
 """
 
 import numpy as np
@@ -18,6 +18,7 @@ _SPIKE_IN_STEPS = 3
 _BEYOND_SPIKES = 2  # The highest spike that was seen is seldom the highest that a machine can make.
 _BEYOND_CONTROLS = 3  # Two runs show even less of that than a history does.
 _BEYOND_OWN_SPIKES = 1.15  # Or the end of a spike would be an improvement.
+_AT_THE_LEVEL = (0.8, 1.15)  # Shares of the way from one side to the other.
 _LOWEST_BAR = 0.5  # Of a lone case's bar, however many cases move.
 
 
@@ -51,6 +52,18 @@ def bars_from_history(values: Floats, change: Floats, is_control: Mask, step: Fl
     return np.asarray(
         np.maximum(_BEYOND_OWN_SPIKES * spikes.max(axis=1), np.where(change > 0, slower, faster))
     )
+
+
+def bars_for_two_levels(base: Floats, head: Floats, change: Floats) -> Floats:
+    """Some cases run at either of two speeds, by chance. Few processes may then agree by luck.
+
+    So none of them may lie at the other side's level. One that lies elsewhere was only disturbed.
+    """
+    towards = np.hstack([base - padded.medians(base)[:, None], padded.medians(head)[:, None] - head])
+    is_few = padded.counts(towards) <= 2 * ENOUGH_PROCESSES
+    towards *= np.sign(change)[:, None]
+    farthest = np.where(towards < _AT_THE_LEVEL[1] * np.abs(change)[:, None], towards, 0).max(axis=1)
+    return np.asarray(is_few * farthest / _AT_THE_LEVEL[0])
 
 
 def _leaps(change: Floats, is_control: Mask) -> Floats:

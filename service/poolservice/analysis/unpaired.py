@@ -8,7 +8,12 @@ from numpy.typing import NDArray
 from scipy.special import chdtri, polygamma, stdtr, stdtrit
 
 from poolservice.analysis import padded
-from poolservice.analysis.disturbances import ENOUGH_PROCESSES, bar_without_history, bars_from_history
+from poolservice.analysis.disturbances import (
+    ENOUGH_PROCESSES,
+    bar_without_history,
+    bars_for_two_levels,
+    bars_from_history,
+)
 from poolservice.analysis.judgement import (
     MAD_TO_SD,
     MIN_CHANGE,
@@ -65,6 +70,7 @@ def judge_runs(report: Report) -> list[Finding]:
     if np.isnan(spread).all():
         error = np.full_like(change, _ASSUMED_SPREAD * np.sqrt(2))
     slower_side = np.where(change > 0, padded.counts(report.head), padded.counts(report.base))
+    # The bars are for one process. Two are seldom disturbed alike, and need half as much.
     share_of_bar = np.where(slower_side < ENOUGH_PROCESSES, 1 / slower_side, 0)
     least = np.fmax(least, share_of_bar * bar_without_history(change, report.is_control))
 
@@ -89,6 +95,7 @@ def judge_runs(report: Report) -> list[Finding]:
     # Disturbances only ever slow a process, so the slower side's best processes must show the change too.
     slack = np.where(change > 0, _slack(report.head), _slack(report.base))
     threshold = np.maximum.reduce([least, least / 2 + slack, error * _t_quantile(freedom, cutoff)])
+    threshold = np.maximum(threshold, bars_for_two_levels(report.base, report.head, change))
     half_width = error * _t_quantile(freedom, 0.1) + np.abs(drift)
     is_excused = (np.abs(change) >= threshold) & (np.abs(change) < threshold + excused)
 
