@@ -56,14 +56,23 @@ class StoredRuns:
 
     def bad_news(self) -> dict[Series, StandingCase]:
         """Return the worst cases that the default branch's status holds against this machine."""
-        machine, impls, labels = self._inventory
+        return {series: case for series, case in self._all_bad_news().items() if self._is_wanted(series)}
+
+    def bad_news_elsewhere(self) -> int:
+        """Count those of the machine's other cases."""
+        return sum(not self._is_wanted(series) for series in self._all_bad_news())
+
+    def _is_wanted(self, series: Series) -> bool:
+        return series[0] in self._inventory.impls and series[1] in self._inventory.labels
+
+    def _all_bad_news(self) -> dict[Series, StandingCase]:
+        machine = self._inventory.machine
         with suppress(NotFound):
             return {
-                (case.impl, key): case
+                (case.impl, case_key(case.name, case.params)): case
                 for found in self._status().machines
                 if (found.name, found.device) == (machine.name, machine.device)
                 for case in found.cases
-                if case.impl in impls and (key := case_key(case.name, case.params)) in labels
             }
         return {}
 

@@ -148,6 +148,7 @@ def test_a_night_is_not_green_while_another_run_s_bad_news_stands(tmp_path):
         (1, "wrong")
     ]
     assert night["measured"] == 1
+    assert project.json("nightly", "-k", "2x2x8x8", status=4)["elsewhere"] == 1
     project.commit()
     project.poolbench("nightly")
 

@@ -84,6 +84,8 @@ class Night:
         summary.unmeasured += len(self._inventory.labels.keys() - {key for _, key in tonight})
         summary.faults += _faults(tonight).values()
         summary.standing |= {alert.id: alert.headline for alert in self._alerts.standing()}
+        if self._settings.filters:
+            summary.elsewhere += self._stored.bad_news_elsewhere()
         for series, news in self._untold().items():
             # A night that ran out of time has not had its look at them, and is not green anyway.
             if series not in _faults(tonight) and not (summary.out_of_time and news.verdict == "regressed"):

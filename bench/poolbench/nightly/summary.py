@@ -38,6 +38,7 @@ class Summary(BaseModel):
     standing: dict[int, str] = Field(default={}, description="Headlines of slowdowns that stand, by alert.")
     faults: list[Case] = Field(default=[], description="Wrong or failed at the head.")
     uncleared: list[Case] = Field(default=[], description="Bad news that other runs found, and that stands.")
+    elsewhere: int = Field(default=0, description="Cases with bad news that `-k` left out.")
     skipped: dict[str, str] = Field(default={}, description="Commits that could not be measured, and why.")
     notes: list[str] = []
     out_of_time: bool = False
@@ -63,7 +64,7 @@ class Summary(BaseModel):
             return "broken"
         if self._regressions or self.standing or self.uncleared:
             return "regressed"
-        if self.out_of_time or self.unconfirmed or self.undecided:
+        if self.out_of_time or self.unconfirmed or self.undecided or self.elsewhere:
             return "unfinished"
         return "clean" if self.base else "no_baseline"
 
@@ -90,6 +91,8 @@ class Summary(BaseModel):
             clauses.append(
                 f"Perhaps slower, but too noisy to decide: {counted(len(self.undecided), 'case')}."
             )
+        if self.elsewhere:
+            clauses.append(f"Bad news stands in {counted(self.elsewhere, 'case')} that this night left out.")
         if others := len(self.other_alerts):
             clauses.append(f"Neither fixed nor accepted: {counted(others, 'alert')}.")
         total = counted(self.cases, "case")
