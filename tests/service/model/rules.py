@@ -116,6 +116,11 @@ class Machine:
     def _is_wrong(self, commit, case):
         return "wrong" in _results_of(case, self.sides[commit])
 
+    def _fault(self, commit, case):
+        if self._is_wrong(commit, case):
+            return "wrong"
+        return "failed" if self.said(commit, case)[-1:] == ["failed"] else None
+
     def _pairs(self, commit):
         by_base = defaultdict(list)
         for run in self.own[commit]:
@@ -138,14 +143,17 @@ class Machine:
             return *says, result.base is baseline, result is plain
 
         found = sorted(by_base.values(), key=weight)[::-1]
-        if self._is_wrong(commit, case):
-            found.insert(0, Result("wrong"))
-        elif self.said(commit, case)[-1:] == ["failed"]:
-            found.insert(0, Result("failed"))
+        if fault := self._fault(commit, case):
+            found.insert(0, Result(fault))
         if found:
             return found[:1] + [result for result in found[1:] if result.verdict == "regressed"]
-        at_base = _results_of(case, self.plain[baseline]) if self.plain[commit] and case in self.cases else []
-        return [Result("removed", base_failed=not is_time(at_base[-1]))] if at_base else []
+        for base in self._history(baseline)[-1:] if self.plain[commit] and case in self.cases else []:
+            if self._fault(base, case) or _results_of(case, self.plain[base]):
+                return [Result("removed", base_failed=bool(self._fault(base, case)))]
+        return []
+
+    def _history(self, baseline):
+        return [commit for commit in baseline.line if self.plain[commit]][-20:] if baseline else []
 
     def _paired(self, commit, case):
         by_base = {}
@@ -165,9 +173,9 @@ class Machine:
     def _unpaired(self, commit, case, baseline):
         if (value := self._time(commit, case)) is None:
             return None
-        history = self.values([c for c in baseline.line if self.plain[c]][-20:], case) if baseline else {}
-        if not history:
-            return Result("added", baseline, base_failed=bool(_results_of(case, self.plain[baseline])))
+        earlier = self._history(baseline)
+        if not (history := self.values(earlier, case)):
+            return Result("added", baseline, base_failed=bool(earlier and self._fault(earlier[-1], case)))
         levels = list(history.values())
         if len(levels) >= 6 and sum(a != b for a, b in pairwise(levels)) > (len(levels) - 1) // 5:
             raise InDoubt  # So many steps are taken for noise.
@@ -206,7 +214,7 @@ class Machine:
     def _is_cleared(self, news, later):
         case = news.case
         if news.verdict in FAULTS:
-            return any(self.said(c, case) and self.results[c][case][0].verdict not in FAULTS for c in later)
+            return any(self.said(c, case) and not self._fault(c, case) for c in later)
         old = list(self.values(news.base.line, case).values())[-1:]
         old = old or [value - news.steps for value in self.values([news.commit], case).values()]
         if old and any(value <= old[0] for value in self.values(later, case).values()):
