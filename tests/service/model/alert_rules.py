@@ -1,5 +1,6 @@
 """What docs/alerts.md says. Faults are exact. For slowdowns, where the detector decides, there are bounds."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from .facts import FAULTS, Commit, is_time
@@ -90,8 +91,11 @@ def overdue_slowdowns(machine, line):
         values = machine.values(line, case)
         levels = list(values.values())
         for index, commit in enumerate(values):
-            before, after = levels[:index], levels[index : index + _SLOW_AFTER]
-            if index < _KNOWN_BEFORE or len(after) < _SLOW_AFTER or len({*after}) > 1:
+            before = levels[:index]
+            # Earlier steps pass for noise, so the next one may take longer.
+            needed = _SLOW_AFTER * max(1, sum(a != b for a, b in pairwise(before)))
+            after = levels[index : index + needed]
+            if index < _KNOWN_BEFORE or len(after) < needed or len({*after}) > 1:
                 continue
             # The end of a dip need not alert.
             if after[0] > before[-1] == before[-2] and min(before) == before[0]:
