@@ -137,3 +137,12 @@ def test_the_webhook_hears_of_an_alert_that_returns(steps):
     steps.push_and_wait("slower", nights=3)
     steps.archive()
     steps.restore()
+
+
+def test_a_pair_does_not_vouch_for_its_own_base(steps):
+    steps.start(nights=1)
+    steps.push("slower", on="")
+    steps.push(on="")
+    steps.pair()
+    steps.pull_request()
+    steps.pair(back=1)
