@@ -70,11 +70,13 @@ def test_a_new_spill_fails_and_shows_beside_the_regression(project):
     assert f"peaks: {registers}, spills 0 to {change['head']['spill_bytes']} bytes" in table
 
 
-def test_a_run_carries_its_kernels_and_survives_an_unreadable_one(project):
-    run = project.json("run", "--processes", 1, "-k", "2x1x8x8")
+def test_a_run_carries_its_kernels_and_survives_an_unreadable_one(project, tmp_path):
+    # In a database of its own, since another test stores a regression of this commit.
+    command = "run", "--processes", 1, "-k", "2x1x8x8", "--db", f"sqlite:///{tmp_path}/own.db"
+    run = project.json(*command)
     assert [(k["impl"], k["name"]) for k in run["kernels"]] == [("mine", "peaks(peaks_t const*, float*)")]
     (project.root / "cut.cubin").write_bytes((project.root / "kernels.cubin").read_bytes()[:200])
-    assert "will not say" in project.poolbench("run", "--processes", 1, "-k", "2x1x8x8").stderr
+    assert "will not say" in project.poolbench(*command).stderr
     (project.root / "cut.cubin").unlink()
 
 
