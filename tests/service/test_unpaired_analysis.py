@@ -87,12 +87,12 @@ def test_a_slowdown_that_was_taken_back_does_not_hide_the_next_doubling():
     assert flagged(findings(values[:, 1:2], values[:, :1], values[:, 1:])) == []
 
 
-@pytest.mark.parametrize(("processes", "slowdown"), [(1, 2.2), (2, 1.5)])
-def test_a_control_that_leaps_raises_the_bar_for_few_processes(processes, slowdown):
+@pytest.mark.parametrize(("processes", "slowdown"), [(1, 2.2), (2, 1.5), (6, 1.1)])
+def test_a_control_that_leaps_raises_the_bar(processes, slowdown):
     base, head = noise(9, 20, processes=processes)
     head[4] += np.log(slowdown)
     assert flagged(findings(base, head, controls=True)) == [2]
-    head[11] += np.log(slowdown)
+    head[11] += 1.5 * np.log(slowdown)
     assert flagged(findings(base, head, controls=True)) == []
 
 

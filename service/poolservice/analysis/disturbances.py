@@ -22,11 +22,13 @@ _AT_THE_LEVEL = (0.8, 1.15)  # Shares of the way from one side to the other.
 _LOWEST_BAR = 0.5  # Of a lone case's bar, however many cases move.
 
 
+def largest_leap(change: Floats, is_control: Mask) -> float:
+    """No commit changes a control, so this shows how far a case can move between these runs by itself."""
+    return float(np.abs(_leaps(change, is_control)[is_control]).max(initial=0))
+
+
 def bar_without_history(change: Floats, is_control: Mask) -> float:
-    """No commit changes a control, so the largest leap of one shows what a disturbance did in these runs."""
-    return float(
-        max(_DOUBLING, _BEYOND_CONTROLS * np.abs(_leaps(change, is_control)[is_control]).max(initial=0))
-    )
+    return float(max(_DOUBLING, _BEYOND_CONTROLS * largest_leap(change, is_control)))
 
 
 def bars_from_history(values: Floats, change: Floats, is_control: Mask, step: Floats) -> Floats:

@@ -13,6 +13,7 @@ from poolservice.analysis.disturbances import (
     bar_without_history,
     bars_for_two_levels,
     bars_from_history,
+    largest_leap,
 )
 from poolservice.analysis.judgement import (
     MAD_TO_SD,
@@ -66,7 +67,8 @@ def judge_runs(report: Report) -> list[Finding]:
     error = spread * np.hypot(_median_error(report.base), _median_error(report.head))
     # A neighbour that disturbed some cases in a few processes may have hit another in all of them.
     feared = np.maximum(spread, np.quantile(spread, 0.9))
-    least = np.clip(_LEAST_CHANGE_IN_SPREADS * feared, *np.log1p(_LEAST_CHANGE_RANGE))
+    least = np.maximum(_LEAST_CHANGE_IN_SPREADS * feared, largest_leap(change, report.is_control))
+    least = np.clip(least, *np.log1p(_LEAST_CHANGE_RANGE))
     if np.isnan(spread).all():
         error = np.full_like(change, _ASSUMED_SPREAD * np.sqrt(2))
     slower_side = np.where(change > 0, padded.counts(report.head), padded.counts(report.base))
