@@ -115,7 +115,8 @@ def time_requests(client: httpx.Client) -> None:
     show("first request after the start", [seconds(client.get, comparison("long", 980))])
     # The search for alerts would otherwise run beside the timed requests.
     show("alerts brought up to date", [seconds(client.get, "alerts?project=p&limit=0")])
-    show("comparison of 1,000 cases", [seconds(client.get, comparison("long", n)) for n in range(985, 1000)])
+    for label, last in (("comparison of 1,000 cases", 965), ("the same, beside 16,000 others", 1000)):
+        show(label, [seconds(client.get, comparison("long", n)) for n in range(last - 15, last)])
     show("comparison of 16,000 cases", [seconds(client.get, comparison("wide", n)) for n in range(995, 1000)])
     show("history of 1,000 commits", [seconds(client.get, history(index)) for index in range(NARROW // 4)])
     bodies = [run_body("long", 900, NARROW) for _ in range(21)]

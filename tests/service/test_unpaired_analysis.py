@@ -12,7 +12,7 @@ from poolservice.analysis.grouping import explain
 from poolservice.analysis.unpaired import Report, judge_runs
 
 RECORDING = Path(__file__).with_name("noisy_machine.csv")
-BUSY = Path(__file__).with_name("busy_machine.csv")
+BUSY, HELD_OUT = (Path(__file__).with_name(f"{name}_machine.csv") for name in ("busy", "held_out"))
 FIRST, SECOND = np.log(np.loadtxt(RECORDING, delimiter=",")).reshape(2, 30, 5, 48)
 
 
@@ -65,8 +65,9 @@ def recorded(path):
 
 @pytest.mark.parametrize("processes", [1, 2, 3, 6])
 @pytest.mark.parametrize("with_history", [False, True])
-def test_at_most_one_report_in_fifty_has_a_false_flag_on_a_busy_machine(processes, with_history):
-    assert replay_all(recorded(BUSY), processes, 1, with_history=with_history)[0] <= 0.02
+@pytest.mark.parametrize("path", [BUSY, HELD_OUT], ids=["busy", "held out"])
+def test_at_most_one_report_in_fifty_has_a_false_flag(path, processes, with_history):
+    assert replay_all(recorded(path), processes, 1, with_history=with_history)[0] <= 0.02
 
 
 def test_one_process_with_a_history_shows_several_cases_that_slowed_together():
@@ -213,7 +214,7 @@ def test_grouping_finds_separate_causes_and_invents_none():
 
 
 if __name__ == "__main__":  # Prints the table in docs/verdicts.md, or that of another recording.
-    recording = recorded(sys.argv[1] if sys.argv[1:] else BUSY)
+    recording = recorded(sys.argv[1] if sys.argv[1:] else HELD_OUT)
     for with_history in (False, True):
         for processes in (1, 2, 3, 6):
             score = partial(replay_all, recording, processes, with_history=with_history)

@@ -13,7 +13,7 @@ from poolservice.compare.evidence import Findings, findings_of
 from poolservice.compare.phrases import counted
 from poolservice.compare.plan import Plan
 from poolservice.compare.report import build_comparison, changed_versions, qualify
-from poolservice.comparison import MachineBaseline, Outcome
+from poolservice.comparison import MachineBaseline, Outcome, Verdict
 from poolservice.store.reader import Reader
 from poolservice.store.records import StoredRun
 
@@ -41,7 +41,6 @@ class BadCase(NamedTuple):
 class BadNews(NamedTuple):
     """What one machine found at one commit."""
 
-    cases: dict[int, BadCase]  # By series id.
     regressions: list[tuple[int, BadCase]]  # With series ids: one for each base, and also under a fault.
     paired_changes: dict[
         str | None, dict[int, float]
@@ -78,13 +77,26 @@ def machine_report(reader: Reader, catalog: Catalog, plan: Plan, *, with_peers: 
     )
 
 
+def bad_cases_of(reader: Reader, catalog: Catalog, plan: Plan) -> dict[int, Verdict]:
+    """Return the bad verdicts of a whole commit by series id, in half the time of a report."""
+    kept = reader.remembered("bad cases", catalog.project, _CASES_KEPT)
+    cases: dict[int, Verdict] | None = kept.get(plan)
+    if cases is None:
+        found = findings_of(reader, catalog, plan).standing.items()
+        cases = {
+            i: one.verdict for i, one in found if one.verdict in BAD_NEWS and one.result.role == "subject"
+        }
+        kept.put(plan, cases, 20 + len(cases))
+    return cases
+
+
 def bad_news_of(reader: Reader, catalog: Catalog, plan: Plan) -> BadNews:
     """`plan` is of a whole commit. Runs never change, so each plan is judged once."""
     kept = reader.remembered("bad news", catalog.project, _CASES_KEPT)
     news: BadNews | None = kept.get(plan)
     if news is None:
         news = _bad_news(reader, catalog, plan)
-        lists = news.cases, news.regressions, news.unproven, *news.settled.values()
+        lists = news.regressions, news.unproven, *news.settled.values()
         kept.put(plan, news, 20 + sum(map(len, lists)))
     return news
 
@@ -96,11 +108,6 @@ def _bad_news(reader: Reader, catalog: Catalog, plan: Plan) -> BadNews:
     found = qualify(found, report.lack, {})
     reasons = doubts(found.cases, expects_every_case=True) if found.base else ["there is no baseline"]
     return BadNews(
-        cases={
-            series_id: _bad_case(finding)
-            for series_id, finding in report.findings.standing.items()
-            if finding.verdict in BAD_NEWS and finding.result.role == "subject"
-        },
         regressions=[
             (series_id, _bad_case(finding))
             for series_id, finding in report.findings.regressions

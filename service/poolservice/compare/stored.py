@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from poolservice.catalog import Catalog, catalog_of
 from poolservice.compare.commands import command_of
 from poolservice.compare.kernels import attach_kernel_changes
-from poolservice.compare.machine_report import BAD_NEWS, MachineReport, bad_news_of, machine_report
+from poolservice.compare.machine_report import BAD_NEWS, MachineReport, bad_cases_of, machine_report
 from poolservice.compare.plan import Gap, Plan, plan_across, plan_commit, plan_runs
 from poolservice.compare.report import build_comparison, qualify
 from poolservice.compare.shards import missing_shards
@@ -177,9 +177,9 @@ def _elsewhere(
     findings = (item for report in reports for item in report.findings.standing.items())
     shown = {series_id for series_id, finding in findings if finding.verdict in BAD_NEWS}
     return Counter(
-        case.verdict
+        verdict
         for plan in whole_of(catalog, plans)
         if (plan.runs, plan.history, plan.pairs) not in read
-        for series_id, case in bad_news_of(reader, catalog, plan).cases.items()
+        for series_id, verdict in bad_cases_of(reader, catalog, plan).items()
         if series_id not in shown
     )
