@@ -32,8 +32,8 @@ _WIDE_SPREAD = 0.05
 _ASSUMED_FREEDOM = 30
 _MEDIAN_ERROR = 1.2  # A median's standard error over a mean's, for a few normal values.
 _ENOUGH_CASES = 5  # To learn anything from the other cases.
-_ENOUGH_FREEDOM = 6
 _LEAST_WEIGHT = 3.0  # What they say counts for so many degrees of freedom at least.
+_ENOUGH_FREEDOM = 6  # Four processes a side, or a history of 13 commits.
 # Two runs cannot show how much runs differ, so `samples` evidence also needs a change of some size.
 _LEAST_CHANGE_IN_SPREADS = 3
 _LEAST_CHANGE_RANGE = (0.05, 0.30)
