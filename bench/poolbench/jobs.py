@@ -33,6 +33,9 @@ class Inventory(NamedTuple):
     impls: list[str]
     labels: dict[str, str]  # By each case's key in the store.
 
+    def has(self, impl: str, key: str) -> bool:
+        return impl in self.impls and key in self.labels
+
 
 @dataclass(frozen=True)
 class TakeInventory:

@@ -56,14 +56,11 @@ class StoredRuns:
 
     def bad_news(self) -> dict[Series, StandingCase]:
         """Return the worst cases that the default branch's status holds against this machine."""
-        return {series: case for series, case in self._all_bad_news().items() if self._is_wanted(series)}
+        return {series: case for series, case in self._all_bad_news().items() if self._inventory.has(*series)}
 
     def bad_news_elsewhere(self) -> int:
         """Count those of the machine's other cases."""
-        return sum(not self._is_wanted(series) for series in self._all_bad_news())
-
-    def _is_wanted(self, series: Series) -> bool:
-        return series[0] in self._inventory.impls and series[1] in self._inventory.labels
+        return sum(not self._inventory.has(*series) for series in self._all_bad_news())
 
     def _all_bad_news(self) -> dict[Series, StandingCase]:
         machine = self._inventory.machine
@@ -88,13 +85,13 @@ class StoredRuns:
 
     def measured(self, cases: Collection[Case]) -> dict[Series, Case]:
         """Return the cases that the head has."""
-        machine, impls, labels = self._inventory
+        machine = self._inventory.machine
         return {
             (impl, key): case
             for (impl, key), case in by_series(
                 [c for c in cases if (c.machine, c.device) == (machine.name, machine.device)]
             ).items()
-            if impl in impls and key in labels and case.verdict != "removed"
+            if self._inventory.has(impl, key) and case.verdict != "removed"
         }
 
     @patiently

@@ -69,7 +69,7 @@ def subject_of(catalog: Catalog, run: StoredRun) -> Subject:
 
 
 def _latest(
-    catalog: Catalog, machine: str | None, device: str | None, unpaired: bool
+    catalog: Catalog, machine: str | None, device: str | None, beside_torch: bool
 ) -> dict[str, str | None]:
     """Return the last run's branch at its newest commit. An import or a backfill may end on an older one."""
     ids = {found.id for found in catalog.machines_named(machine, device)}
@@ -78,7 +78,7 @@ def _latest(
         runs = reversed(catalog.runs.values())
         return next((run for run in runs if run.machine_id in ids and run.side in sides), None)
 
-    sides = ("single",) if unpaired and last_run("single") else ("single", "head")
+    sides = ("single",) if beside_torch and last_run("single") else ("single", "head")
     if (run := last_run(*sides)) is None:
         raise NotFound("project", "all its runs were withdrawn; measure it again with `poolbench run`")
     if not run.counts:

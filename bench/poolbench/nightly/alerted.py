@@ -64,10 +64,9 @@ class MachineAlerts:
         return list(filter(None, map(self._series, unfixed)))
 
     def _series(self, case: AlertCase | AlertedCase) -> Series | None:
-        machine, impls, labels = self._inventory
-        key = case_key(case.name, case.params)
-        is_own = (case.machine, case.device) == (machine.name, machine.device) and case.impl in impls
-        return (case.impl, key) if is_own and key in labels else None
+        machine, key = self._inventory.machine, case_key(case.name, case.params)
+        is_own = (case.machine, case.device) == (machine.name, machine.device)
+        return (case.impl, key) if is_own and self._inventory.has(case.impl, key) else None
 
 
 def verdict_of(case: Case) -> Worse:

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple, cast, get_args
+from typing import NamedTuple, get_args
 
 from poolservice.alert_format import Worse
-from poolservice.analysis.judgement import NEVER_HIDDEN
+from poolservice.analysis.judgement import NEVER_HIDDEN, Judgement
 from poolservice.catalog import Catalog
 from poolservice.compare.cases import CaseList, Finding
 from poolservice.compare.doubts import doubts
@@ -96,8 +96,8 @@ def bad_news_of(reader: Reader, catalog: Catalog, plan: Plan) -> BadNews:
     news: BadNews | None = kept.get(plan)
     if news is None:
         news = _bad_news(reader, catalog, plan)
-        lists = news.regressions, news.unproven, *news.settled.values()
-        kept.put(plan, news, 20 + sum(map(len, lists)))
+        paired = sum(map(len, news.settled.values()))
+        kept.put(plan, news, 20 + len(news.regressions) + len(news.unproven) + paired)
     return news
 
 
@@ -109,9 +109,9 @@ def _bad_news(reader: Reader, catalog: Catalog, plan: Plan) -> BadNews:
     reasons = doubts(found.cases, expects_every_case=True) if found.base else ["there is no baseline"]
     return BadNews(
         regressions=[
-            (series_id, _bad_case(finding))
+            (series_id, _regression(finding.base_sha, finding.judgement))
             for series_id, finding in report.findings.regressions
-            if finding.result.role == "subject"
+            if finding.judgement and finding.result.role == "subject"
         ],
         paired_changes={
             base: {
@@ -144,11 +144,8 @@ def _is_settled(finding: Finding) -> bool:
     return judged.verdict != "inconclusive" or bool(judged.interval and judged.interval[1] < 1 + NEVER_HIDDEN)
 
 
-def _bad_case(finding: Finding) -> BadCase:
-    verdict = cast(Worse, finding.verdict)
-    if (judged := finding.judgement) is None:
-        return BadCase(verdict)
-    return BadCase(verdict, finding.base_sha, math.log(judged.ratio), math.log1p(judged.threshold or 0))
+def _regression(base_sha: str | None, judged: Judgement) -> BadCase:
+    return BadCase("regressed", base_sha, math.log(judged.ratio), math.log1p(judged.threshold or 0))
 
 
 def _lack(reader: Reader, catalog: Catalog, plan: Plan) -> str | None:
